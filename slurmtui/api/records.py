@@ -60,6 +60,12 @@ class JobInfo:
     """A key that the jobs of one run share."""
     task: int | None
     parameters: Mapping[str, str] | None = field(hash=False)
+    command: str | None = field(repr=False)
+    """The script or command, with its arguments."""
+    resources: Mapping[str, int | str | None] | None = field(hash=False, repr=False)
+    git: Mapping[str, str | bool] | None = field(hash=False)
+    note: str | None
+    """These three are given only by `info`."""
     facts: tuple[str, ...]
     events: tuple[str, ...]
     estimated_start: datetime | None

@@ -12,6 +12,7 @@ from slurmtui.errors import ActionFailed
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job import Job
 from slurmtui.model.job_report import as_json, cause_or_explanation
+from slurmtui.model.launch import Launch
 from slurmtui.model.transfer import TransferReport
 
 _TIMES = ("submit", "start", "end", "estimated_start")
@@ -21,9 +22,12 @@ def warn(text: str) -> None:
     logging.getLogger("slurmtui").warning("%s", printable(text))
 
 
-def job_info(job: Job, tasks: Sequence[Job] = (), why: Explanation | None = None) -> JobInfo:
+def job_info(
+    job: Job, tasks: Sequence[Job] = (), why: Explanation | None = None, launch: Launch | None = None
+) -> JobInfo:
     why = why or Explanation(headline=cause_or_explanation(job))
     fields: dict[str, Any] = as_json(job) | why.as_json()
+    fields |= launch.as_json() if launch else Launch(command=job.command).as_json() | {"resources": None}
     fields |= {name: fields[name] and datetime.fromisoformat(fields[name]) for name in _TIMES}
     fields |= {
         "state": job.state,

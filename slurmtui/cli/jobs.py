@@ -34,8 +34,15 @@ def jobs(since: str, filter_text: str, offline: bool, as_data: bool) -> None:
     """List pending, running and recently finished jobs."""
     from slurmtui.services.jobs.filter import JobFilter
 
-    window, job_filter = parse_window(since), JobFilter(filter_text)
-    snapshots = run(lambda workspace: _take_snapshots(workspace, window, offline=offline))
+    window = parse_window(since)
+
+    async def work(workspace: "Workspace") -> tuple[JobFilter, list[Snapshot]]:
+        job_filter = JobFilter(filter_text, workspace.run_notes.of)
+        if job_filter:
+            await workspace.run_notes.load()
+        return job_filter, await _take_snapshots(workspace, window, offline=offline)
+
+    job_filter, snapshots = run(work)
     for snapshot in snapshots:
         if offline:
             warn(_age_of(snapshot))
@@ -108,26 +115,30 @@ def info(job: str, as_data: bool) -> None:
     """Print a job's details, and why it is pending or failed."""
     from slurmtui.model.explanation import Explanation
     from slurmtui.model.job_info import headline, sections
+    from slurmtui.model.launch import Launch
     from slurmtui.services.explain import explain_job
     from slurmtui.services.jobs.lookup import Need, ResolvedJob, find_job
     from slurmtui.services.runs.attempts import rest_of_sweeps
+    from slurmtui.services.runs.launch import find_launch
 
-    async def work(workspace: "Workspace") -> tuple[ResolvedJob, Explanation]:
+    async def work(workspace: "Workspace") -> tuple[ResolvedJob, Explanation, Launch]:
         resolved = await find_job(workspace, job, Need.FIGURES)
         why, notes = await explain_job(resolved)
+        launch, missing = await find_launch(workspace, resolved)
+        notes = tuple(dict.fromkeys(notes + missing))
         print_notes([*notes, *await rest_of_sweeps(workspace, [resolved.summary])])
-        return resolved, why
+        return resolved, why, launch
 
-    resolved, why = run(work)
+    resolved, why, launch = run(work)
     found = resolved.summary
     if as_data:
-        print_json(as_json(found) | why.as_json())
+        print_json(as_json(found) | why.as_json() | launch.as_json())
         return
     print_data(headline(found, why.headline, resolved.tasks))
     fix = [f"`slurmtui mend {found.ref}`: {why.fix.wording('this job')}"] if why.fix else []
     for text in (*why.lines, *fix):
         print_data(f"  {text}")
-    groups = sections(found, resolved.cluster.home, why.events)
+    groups = sections(found, resolved.cluster.home, why.events, launch)
     width = max(len(label) for _, rows in groups for label, _ in rows)
     for title, rows in groups:
         print_data("")

@@ -18,11 +18,11 @@ from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 # The sections of --help, with each command as `module.command`.
 SECTIONS = {
     "Set up": "demo.demo doctor.doctor completion.completion",
-    "Look at jobs": "jobs.jobs jobs.status jobs.info logs.logs usage.usage metrics.metrics metrics.links "
-    "usage.nodes",
+    "Look at jobs": "jobs.jobs jobs.status jobs.info runs.diff logs.logs usage.usage metrics.metrics "
+    "metrics.links usage.nodes",
     "Run jobs": "submit.submit submit.rerun jobs.wait watch.watch pool.pool",
     "Change jobs": "actions.cancel actions.hold actions.release actions.requeue actions.signal "
-    "actions.time-limit actions.mend",
+    "actions.time-limit actions.mend runs.note",
     "Files": "files.ls files.get files.put",
     "Inside a job": "attach.shell attach.allocate attach.forward",
 }

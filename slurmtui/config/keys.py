@@ -54,6 +54,8 @@ ACTIONS = {
     "allocate": Action(Scope.JOBS, "I", "start an interactive job (salloc)"),
     "forward": Action(Scope.JOBS, "B", "forward a port, as for Jupyter"),
     "files": Action(Scope.JOBS, "f", "browse the working directory"),
+    "diff": Action(Scope.JOBS, "=", "show what differs between two marked jobs"),
+    "note": Action(Scope.JOBS, "#", "put a searchable note on the run"),
     "open": Action(Scope.JOBS, "enter", "open the array, folder or pane"),
     "zoom": Action(Scope.JOBS, "z", "maximize or restore the pane"),
     "back": Action(Scope.JOBS, "escape", "go back, or clear marks, then the filter"),

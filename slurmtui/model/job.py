@@ -53,6 +53,8 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     state: State
     native_state: str | None = None
     user: str | None = None
+    command: str | None = None
+    """The script or command with its arguments, cut if it is very long. It may hold secrets."""
     reason: str | None = None
     note: str | None = None
     """Why it waits or how it ended, in plain words, where only the scheduler can tell."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from slurmtui.base.units import format_duration, format_size, format_time
 from slurmtui.model.job import FAILED_STATES, Job, State
+from slurmtui.model.launch import GitState, Launch
 from slurmtui.model.sweep import format_parameters
 
 _Field = tuple[str, object]
@@ -39,12 +40,16 @@ def _how_long(job: Job) -> str:
     return f" for {format_duration(job.elapsed)}{until_limit}"
 
 
-def sections(job: Job, home: str | None = None, events: Sequence[str] = ()) -> list[Section]:
+def sections(
+    job: Job, home: str | None = None, events: Sequence[str] = (), launch: Launch | None = None
+) -> list[Section]:
     """Returns the job's fields, without the empty ones. Paths in the folder `home` start with `~`."""
+    launch = launch or Launch(command=job.command)
     fields: dict[str, list[_Field]] = {
         "Job": _identity(job),
         "Time": _times(job),
-        "Resources": _resources(job),
+        "Resources": _with_requested(_resources(job), launch),
+        "Launch": _launch(launch),
         "Files": [(label, path and shorten_home(path, home)) for label, path in _paths(job)],
         "Events": [("", event) for event in events],
     }
@@ -99,6 +104,46 @@ def _resources(job: Job) -> list[_Field]:
         ("Memory", memory and memory + (" per node" if several else "")),
         ("CPU time", _formatted(format_duration, job.cpu_time or None)),
         ("Energy", _formatted("{:,} J".format, job.consumed_energy or None)),
+    ]
+
+
+def requested_fields(launch: Launch) -> list[tuple[str, str]]:
+    """Returns the labels and values of what a job asked for."""
+    asked = launch.resources
+    fields: list[_Field] = [
+        ("Partition", asked.partition),
+        ("Nodes", asked.nodes),
+        ("CPUs", asked.cpus),
+        ("GPUs", asked.gpus),
+        ("GPU type", asked.gpu_type),
+        ("Memory", _formatted(format_size, asked.memory or None)),
+        ("Time limit", _formatted(format_duration, asked.time)),
+        ("Account", asked.account),
+        ("QOS", asked.qos),
+        ("Array", asked.array),
+        ("Options", launch.options),
+    ]
+    return [(label, str(value)) for label, value in fields if value]
+
+
+def format_git(git: GitState) -> str:
+    return f"{git.commit[:12]}, {'with uncommitted changes' if git.dirty else 'clean'}"
+
+
+def _with_requested(fields: list[_Field], launch: Launch) -> list[_Field]:
+    """Returns the fields, and then what was asked for that the job's record does not tell."""
+    shown = {label for label, value in fields if value} | {"Time limit", "Array", "Options"}
+    return fields + [field for field in requested_fields(launch) if field[0] not in shown]
+
+
+def _launch(launch: Launch) -> list[_Field]:
+    first, *more = (launch.command or "").strip().split("\n")
+    return [
+        ("Note", launch.note),
+        ("Command", first + (" (any arguments are not known)" if first and launch.is_partial else "")),
+        *((" ", line) for line in more),
+        ("Options", launch.options),
+        ("Commit", launch.git and format_git(launch.git)),
     ]
 
 

@@ -22,6 +22,7 @@ from slurmtui.base.text import encode
 from slurmtui.model.job import Job, State, with_run_of
 from slurmtui.model.job_id import is_heterogeneous, is_task_group, overlaps, parent_id_of, records_under
 from slurmtui.model.job_identity import is_earlier_run, is_same_job
+from slurmtui.model.launch import fuller_command
 
 _TEXTS = ("name", "workdir", "stdout_pattern", "stderr_pattern")
 _REQUESTED = ("gpus", "memory", "time_limit")
@@ -95,6 +96,8 @@ def _filled_from(source: Job, job: Job) -> Job:
     if (source.tag and not job.tag) or (job.tag is None and source.tag is not None):
         job = replace(job, tag=source.tag)
     job = with_run_of(source, job)
+    if source.command != job.command:
+        job = replace(job, command=fuller_command(source.command, job.command))
     if source.parameters and not job.parameters:
         job = replace(job, parameters=source.parameters)
     if source.cause and not job.cause and source.start == job.start:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import array_of, index_ranges
 from slurmtui.model.job_identity import was_submitted
+from slurmtui.model.launch import GitState
 from slurmtui.model.sweep import Sweep, TaskRange
 
 UNTAGGED = "untagged-"
@@ -85,6 +86,9 @@ class Part(Struct, frozen=True, kw_only=True):
     place: str
     """Hashes of where the cluster's config pointed, with and without its `setup`."""
     workdir: str
+    command: str = ""
+    """A job file's command, or the script with its arguments."""
+    git: GitState | None = None
     array: str | None = None
     """The indexes that are expected of it, such as `0-3,7`."""
     share: TaskRange | None = None

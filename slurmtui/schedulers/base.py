@@ -18,6 +18,7 @@ from slurmtui.errors import Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import records_under
+from slurmtui.model.launch import Launch
 from slurmtui.model.limits import ClusterLimits
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.spec import JobSpec, Resources
@@ -130,6 +131,11 @@ class Scheduler(ABC):
     @abstractmethod
     async def original_submission(self, job: Job) -> OriginalSubmission:
         """Returns how the job was submitted. Raises NotFound if its script is lost."""
+
+    @reads
+    async def launch_of(self, job: Job) -> Launch:
+        """Returns the job's whole command and its options, where the scheduler has more than the record."""
+        return Launch(command=job.command)
 
     @abstractmethod
     async def change(self, change: Change, job_ids: Sequence[str]) -> Mapping[str, str]:

@@ -17,6 +17,7 @@ from slurmtui.model.command_log import CommandLog
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import parent_id_of, task_ranges
 from slurmtui.model.job_identity import fits_closely
+from slurmtui.model.launch import listed_command
 from slurmtui.model.run import Part, PullState, Run, SubmitState
 from slurmtui.model.sweep import SweepTasks
 from slurmtui.remote.host import Host
@@ -126,7 +127,10 @@ class RunLookup:
 
     def _with_run(self, job: Job, part: Part, run: Run | None) -> Job:
         has_lost_tag = not job.tag and part.job_tag and fits_closely(job, part.sent_between)
-        job = replace(job, run=sys.intern(part.run), tag=part.job_tag if has_lost_tag else job.tag)
+        tag, command = part.job_tag if has_lost_tag else job.tag, listed_command(part.command)
+        job = replace(
+            job, run=sys.intern(part.run), tag=tag, command=sys.intern(command) if command else job.command
+        )
         if not (run and run.sweep and part.share and (indexes := task_ranges(job.id))):
             return job
         if not (sweep := self._sweeps.get(part.tag)):

@@ -28,6 +28,12 @@ class TableFeed:
         """Returns a row of the table as it is now, or as it was if it has left."""
         return self.table.latest(row) or row
 
+    def show_notes(self) -> None:
+        """Filters the rows again, as a note has changed."""
+        self.table.arrange()
+        for listener in self.listeners:
+            listener()
+
     async def run(self) -> None:
         while True:
             self._monitor.changed.clear()
@@ -39,4 +45,7 @@ class TableFeed:
                     self._shown[snapshot.cluster] = snapshot
                     for listener in self.listeners:
                         listener()
+            # After the rows, which a slow disk must not hold up. Another process may have written one.
+            if await self._monitor.workspace.run_notes.load():
+                self.show_notes()
             await self._monitor.changed.wait()

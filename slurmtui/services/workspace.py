@@ -20,6 +20,7 @@ from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.registry import SCHEDULERS, has_local_slurm
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import LOCAL_CLUSTER, THIS_MACHINE
+from slurmtui.services.notes import Notes
 from slurmtui.store.database import Database
 from slurmtui.store.runs import RunStore
 
@@ -60,6 +61,7 @@ class Workspace:
         """Shows the user a warning. Each front end sets it."""
         self._adopted: set[Cluster] = set()
         self._opened: dict[str, Cluster] = {}
+        self.run_notes = Notes(self.state_folder, self._opened)
         names = picked or list(config.clusters) or ([LOCAL_CLUSTER] if has_local_slurm() else [])
         self.clusters = list(dict.fromkeys(self.cluster(name) for name in names))
 
@@ -87,7 +89,9 @@ class Workspace:
     @property
     def notes(self) -> tuple[str, ...]:
         """The warnings about the stores on this machine."""
-        return tuple(dict.fromkeys(self.database.notes + self.runs.notes))
+        return tuple(
+            dict.fromkeys(self.database.notes + self.runs.notes + self.run_notes.store.database.notes)
+        )
 
     @cached_property
     def this_machine(self) -> Cluster:
@@ -110,6 +114,7 @@ class Workspace:
         await asyncio.gather(
             self.database.close(),
             self.runs.database.close(),
+            self.run_notes.store.database.close(),
             *(cluster.close() for cluster in self._opened.values()),
         )
         await self.transports.close()

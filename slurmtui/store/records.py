@@ -69,6 +69,7 @@ class JobDecoder:
             cluster=self._cluster,
             raw_id=job.id if job.raw_id == job.id else job.raw_id,
             name=shared(job.name, job.name),
+            command=shared(job.command, job.command),
             native_state=shared(job.native_state, job.native_state),
             user=shared(job.user, job.user),
             note=shared(job.note, job.note),

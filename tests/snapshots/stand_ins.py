@@ -7,6 +7,7 @@ from slurmtui.errors import LoginRefused
 from slurmtui.model.change import Verb
 from slurmtui.model.files import FileChunk, FileEntry, FileKind
 from slurmtui.model.job import Job, State
+from slurmtui.model.launch import Launch
 from slurmtui.model.limits import ClusterLimits, Partition
 from slurmtui.model.log_file import LogFile
 from slurmtui.remote.files.access import search_by_reading
@@ -90,6 +91,9 @@ class FixedCluster:
 
     async def list_jobs(self):
         return Listing(self.jobs)
+
+    async def launch_of(self, job):
+        return Launch(command=job.command)
 
     async def locate_log(self, job, *, stderr):
         return [LogFile("/dev/null" if stderr else f"{job.workdir}/logs/{job.id}.out")]

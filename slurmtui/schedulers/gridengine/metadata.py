@@ -7,6 +7,7 @@ while it waited.
 import json
 import posixpath
 import re
+import shlex
 from collections.abc import Collection, Iterable
 
 import msgspec
@@ -21,6 +22,7 @@ from slurmtui.remote.host import Account, Host
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine import values
 from slurmtui.schedulers.gridengine.config import GridEngineConfig
+from slurmtui.schedulers.submit_once import tag_in_path
 
 TAG, ONLY_TASKS = "slurmtui", "slurmtui_tasks"
 """Keys of a job's context (-ac): the submit's tag, and the wanted tasks if its range includes others."""
@@ -90,8 +92,17 @@ class JobRequest(Struct, frozen=True, kw_only=True):
     requests: dict[str, str] = {}
     queue: str | None = None
     script: str | None = None
+    program: str | None = None
+    """What `qsub -b y` runs in place of a script."""
     arguments: tuple[str, ...] = ()
     tag: str | None = None
+
+    @property
+    def command(self) -> str | None:
+        if not (path := self.script or self.program):
+            return None
+        name = posixpath.basename(path) if tag_in_path(path) else path.removeprefix(f"{self.workdir}/")
+        return " ".join((name, *map(shlex.quote, self.arguments)))
 
     @property
     def task_ids(self) -> list[str]:
@@ -114,6 +125,7 @@ class Cell(Struct, frozen=True):
             cluster=self.name,
             id=job_id,
             name=request.name,
+            command=request.command,
             state=state,
             user=self.account.user,
             partition=request.queue,

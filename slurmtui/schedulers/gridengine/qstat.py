@@ -217,6 +217,7 @@ def _request(job: Element) -> JobRequest:
         )
         or None,
         script=posixpath.join(submitted_in, path) if path and path != "STDIN" else None,
+        program=job.findtext("JB_script_file") if kind & _BINARY else None,
         arguments=tuple(element.text or "" for element in job.iterfind("JB_job_args//ST_name")),
         tag=context.get(TAG),
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shlex
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -114,6 +115,7 @@ def _base_record(workload: Workload, cluster: str, gpu_resource: str) -> Job:
         uid=metadata.uid,
         tag=workload.job.submit_tag,
         name=workload.job.title,
+        command=_command(workload),
         state=State.PENDING,
         cpus=quantity(requested.get("cpu")),
         gpus=quantity(requested.get(gpu_resource)),
@@ -122,6 +124,16 @@ def _base_record(workload: Workload, cluster: str, gpu_resource: str) -> Job:
         time_limit=min(limits, default=None),
         workdir=_workdir(spec.template),
     )
+
+
+def _command(workload: Workload) -> str | None:
+    """Returns the container's command and arguments. An image's own entry point is not known."""
+    container = workload.job.spec.template.main
+    match argv := [*container.command, *container.args]:
+        # As `command_for` wraps a script.
+        case ["sh", "-c", _, "job", _, *arguments] if workload.job.submit_tag:
+            argv = [workload.job.title, *arguments]
+    return shlex.join(argv) or None
 
 
 def _workdir(template: Template) -> str | None:

@@ -105,6 +105,8 @@ class Container(_Part):
     """An entry of a pod's `spec.containers`."""
 
     name: str = ""
+    command: list[str] = []
+    args: list[str] = []
     working_dir: str = ""
     resources: Amounts = field(default_factory=Amounts)
     volume_mounts: list[Mount] = []

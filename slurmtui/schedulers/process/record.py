@@ -54,6 +54,7 @@ class Description(Struct, frozen=True, kw_only=True):
     array: tuple[tuple[int, int, int], ...] | None = None
     """The task ranges, each as first, last and step. A job that is no array has the one task 0."""
     tag: str | None = None
+    command: str | None = None
     records_every_start: bool = False
     """Whether its runner records every task that it starts. An older one went on when the disk was full."""
 
@@ -166,6 +167,7 @@ def _jobs(cluster: str, job_id: str, description: Description, events: _Events, 
         time_limit=description.time_limit,
         workdir=description.workdir,
         tag=description.tag,
+        command=description.command,
     )
     unseen = _RUNNER_GONE if description.records_every_start else f"the disk was full, {_RUNNER_GONE}"
     for index, task in events.tasks.items():

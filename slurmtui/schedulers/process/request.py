@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from slurmtui.base.text import counted
 from slurmtui.errors import WrongOption
+from slurmtui.model.launch import submitted_command
 from slurmtui.model.submission import Submission
 from slurmtui.schedulers.process.record import Description, Template
 from slurmtui.schedulers.sbatch.options import (
@@ -42,6 +43,7 @@ class ProcessRequest:
         refuse_stray_arguments(submission.native_options)
         self._machine = machine
         self._tag = submission.tag
+        self._command = submitted_command(submission)
         self._options = effective_request(submission).values
         if refused := [name for name in WAITING_OPTIONS if name in self._options]:
             raise WrongOption(
@@ -89,6 +91,7 @@ class ProcessRequest:
             time_limit=self.time_limit,
             array=tuple((tasks.start, tasks[-1], tasks.step) for tasks in self.array) or None,
             tag=self._tag,
+            command=self._command,
             records_every_start=True,
         )
 

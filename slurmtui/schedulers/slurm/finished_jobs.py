@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from slurmtui.errors import ConnectionLost, NotFound, SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import INDEX_LIST, index_ranges, parent_id_of, task_ranges
+from slurmtui.model.launch import Launch
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import last_moment
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, OriginalSubmission
@@ -26,7 +27,7 @@ from slurmtui.schedulers.slurm import ids, parsing, sacct, sbatch
 from slurmtui.schedulers.slurm.log_paths import default_pattern, log_path, with_log_paths
 from slurmtui.schedulers.slurm.records import NO_ACCOUNTING, has_failed, new_token, query, split_records
 from slurmtui.schedulers.slurm.sacct import Accounting
-from slurmtui.schedulers.slurm.submit_line import SubmitLine, parse_submission
+from slurmtui.schedulers.slurm.submit_line import SubmitLine, parse_launch, parse_submission
 
 # Each search is a folder, the names to try there, and the token.
 _FIRST_SCRIPTS = """
@@ -201,6 +202,16 @@ class FinishedJobLookup:
         warnings = [] if script else [f"Slurm has not kept its script, and {name} may have changed since"]
         in_line = name if f" {name} " in f"{text} " else None
         return parse_submission(job, text, script or on_disk, in_line or None, warnings)
+
+    async def launch_of(self, job: Job) -> Launch:
+        line = (await self._accounting_fields(job, ("SubmitLine",))).get("SubmitLine", "")
+        script = ""
+        # Only its script has a wrapped command with its quotes, or at all before 21.08.
+        if SubmitLine(line, job.name).is_wrapped or not (line or job.command):
+            # Until accounting has this job, a script under its id is an earlier job's.
+            script = await self._stored_script(job) if line else ""
+            script = script or await self._queued_script_header(job)
+        return parse_launch(job, line, script)
 
     async def tag_of(self, job: Job) -> str | None:
         if job.tag is not None:

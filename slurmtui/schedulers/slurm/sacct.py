@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from operator import itemgetter
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from slurmtui.errors import TimedOut
 from slurmtui.model.completeness import indexes_of
 from slurmtui.model.job import ACTIVE_STATES, Job, State
 from slurmtui.model.job_id import group_id, is_task_group, parent_id_of
+from slurmtui.model.launch import listed_command
 from slurmtui.remote.command import Command, Result
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.base import HistoryDown, Listing, NoHistory, WindowTooWide
@@ -28,13 +29,14 @@ from slurmtui.schedulers.slurm.records import (
     query,
     to_listing,
 )
+from slurmtui.schedulers.slurm.submit_line import split_line
 
 _SINCE_20_11 = (
     *("JobID", "JobIDRaw", "JobName", "User", "State", "Partition", "NodeList", "NNodes", "NCPUS"),
     *("AllocTRES", "Submit", "Start", "End", "ElapsedRaw", "CPUTimeRAW", "TimelimitRaw", "ExitCode"),
     *("ConsumedEnergyRaw", "WorkDir"),
 )
-FIELDS = (*_SINCE_20_11, "StdOut", "StdErr", "Restarts", "SLUID")
+FIELDS = (*_SINCE_20_11, "StdOut", "StdErr", "Restarts", "SLUID", "SubmitLine")
 
 # sacct prints nothing until the database has answered in full.
 _WINDOW_TIMEOUT_FACTOR = 10
@@ -112,12 +114,17 @@ def _reader(fields: Sequence[str], cluster: str, read_time: ReadTime) -> Reader:
     gpu_count, minutes, outcome = cache(parsing.gpu_count), cache(_minutes), cache(_outcome)
     memory, has_token = cache(parsing.memory_per_node), cache(uses)
 
+    # An array's tasks, which share a line, are listed together.
+    @lru_cache(maxsize=256)
+    def command(line: str, name: str) -> str | None:
+        return shared(text) if (text := listed_command(split_line(line, name)[1])) else None
+
     def read(values: list[str]) -> Job | None:
         values.append("")
         (
             job_id, raw_id, name, user, native_state, partition, nodes, node_count, cpus, tres, submit,
             start, end, elapsed, cpu_time, time_limit, exit_code, energy, workdir, stdout, stderr,
-            restarts, sluid,
+            restarts, sluid, line,
         ) = in_order(values)  # fmt: skip
         # When a quick job's end arrives before its start, accounting holds a blank record for some seconds.
         if not workdir and name == "allocation":
@@ -132,6 +139,7 @@ def _reader(fields: Sequence[str], cluster: str, read_time: ReadTime) -> Reader:
             restarts=number(restarts),
             from_accounting=True,
             name=shared(name),
+            command=command(line, name) if line else None,
             user=shared(user) or None,
             state=state,
             native_state=native_state,

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from functools import cache
 
 from slurmtui.model.job import ACTIVE_STATES, Job, State
+from slurmtui.model.launch import listed_command
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.base import Listing
 from slurmtui.schedulers.slurm import ids, parsing, sbatch
 from slurmtui.schedulers.slurm.log_paths import Naming, default_pattern, uses, with_log_paths
 from slurmtui.schedulers.slurm.parsing import ReadTime
 from slurmtui.schedulers.slurm.records import Reader, Release, query, split_records, to_listing
+from slurmtui.schedulers.slurm.submit_line import without_copy_folder
 
 # All in 20.11, so the first rows wait for no probe. JobArrayID is the id as users know it.
 FIELDS = (
@@ -88,6 +90,7 @@ def _reader(cluster: str, naming: Naming, read_time: ReadTime) -> Reader:
     gpu_count, duration = cache(parsing.gpu_count), cache(parsing.duration)
     memory, tag = cache(parsing.memory_per_node), cache(sbatch.tag_in_queue)
     gpus_asked_for = cache(_gpus_asked_for)
+    script_of = cache(_script)
 
     def read(values: list[str]) -> Job:
         (
@@ -116,6 +119,7 @@ def _reader(cluster: str, naming: Naming, read_time: ReadTime) -> Reader:
             tag=tag(comment, script_path),
             restarts=number(restarts),
             name=shared(name),
+            command=script_of(script_path, workdir),
             user=shared(user),
             state=state,
             native_state=shared(native_state),
@@ -150,6 +154,11 @@ def _reader(cluster: str, naming: Naming, read_time: ReadTime) -> Reader:
         return with_log_paths(job, naming, word(host))
 
     return read
+
+
+def _script(printed: str, workdir: str) -> str | None:
+    """Returns `Job.command` from the Command field, which is empty for --wrap."""
+    return listed_command(without_copy_folder(parsing.path(printed) or "").removeprefix(f"{workdir}/"))
 
 
 def _gpus_asked_for(

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from slurmtui.base.text import encode
 from slurmtui.model.job import Job
+from slurmtui.model.launch import WRAPPED, Launch
 from slurmtui.model.submission import OriginalSubmission, Submission
 from slurmtui.schedulers.sbatch.options import (
     SCRIPT,
@@ -23,12 +24,13 @@ from slurmtui.schedulers.sbatch.options import (
 )
 from slurmtui.schedulers.sbatch.resources import without_rivals
 from slurmtui.schedulers.slurm.sbatch import TAG_OPTION
+from slurmtui.schedulers.submit_once import tag_in_path
 
 _MAX_WORDS = 200
 _MAX_WORDS_IN_A_PATH = 6
 SCRIPT_ENDING = re.compile(r"\.(sh|bash|sbatch|batch|slurm|sl|job|sub|pbs|py)$")
 
-_WRAPPED = re.compile(r"# This script was created by sbatch --wrap\.\n\n(.*)\n", re.DOTALL)
+_WRAP_OPTION = re.compile(" --wrap[ =]")
 # These were for that one call, or are given anew.
 _LEFT_OUT = ("--parsable", "--wait", "--quiet", "--verbose", "--chdir")
 
@@ -88,6 +90,50 @@ class SubmitLine:
         return [" ".join(words[:length]) for length in range(1, count + 1)]
 
 
+def split_line(line: str, job_name: str) -> tuple[list[str], str]:
+    """Returns the options of a SubmitLine, and its command: a script with its arguments, or what is wrapped.
+
+    Options after --wrap count as part of the command, which only the job's script can correct.
+    """
+    before, *wrapped = _WRAP_OPTION.split(without_name(line, job_name) if " " in job_name else line, 1)
+    program, *words = before.split(" ")
+    options, rest = _split(words)
+    if rest and program.endswith("sbatch") and not _is_script(rest[0], job_name):
+        # The rest of a value with spaces may come first.
+        stray = (at for at in range(1, len(rest)) if not is_value_of(rest[at - 1], rest[at]))
+        start = next((at for at in stray if _is_script(rest[at], job_name)), len(rest) if wrapped else 0)
+        options, rest = options + rest[:start], rest[start:]
+    if not rest:
+        return options, "".join(wrapped)
+    # With a script, --wrap was one of its arguments.
+    command = " --wrap ".join([" ".join(rest), *wrapped])
+    return options, without_copy_folder(command)
+
+
+def without_copy_folder(command: str) -> str:
+    """Returns the command without the folder of the copy through which slurmtui submits a script."""
+    path, space, arguments = command.partition(" ")
+    return posixpath.basename(path) + space + arguments if tag_in_path(path) else command
+
+
+def _is_script(word: str, job_name: str) -> bool:
+    is_named = word.rpartition("/")[2] == job_name or SCRIPT_ENDING.search(word)
+    return bool(is_named) and not word.startswith("-")
+
+
+def parse_launch(job: Job, line: str, script: str) -> Launch:
+    """Returns the job's command and options, from its SubmitLine and its script. Either may be empty."""
+    if wrapped := WRAPPED.search(script):
+        line = re.sub(rf" --wrap[ =]{re.escape(wrapped[1])}(?= |$)", "", line, count=1)
+    options, command = split_line(line, job.name)
+    own = (word for word in options if word != "--parsable" and not word.startswith(TAG_OPTION))
+    return Launch(
+        command=wrapped[1] if wrapped else command or job.command,
+        is_partial=not (line or wrapped or " " in (job.command or "")),
+        options=" ".join(own),
+    )
+
+
 def parse_submission(
     job: Job, line: str | None, script: str, script_name: str | None, warnings: list[str]
 ) -> OriginalSubmission:
@@ -102,7 +148,7 @@ def parse_submission(
     line = without_name(whole, job.name)
     named = line != whole
     line = re.sub(rf" (-D ?|--chdir[ =]){re.escape(job.workdir or '/')}/?(?= |$)", "", line, count=1)
-    if wrapped := _WRAPPED.search(script):
+    if wrapped := WRAPPED.search(script):
         line = re.sub(rf" --wrap[ =]{re.escape(wrapped[1])}(?= |$)", "", line, count=1)
     options, script_name, arguments = _read_line(job, line, script_name, warnings, is_wrapped=bool(wrapped))
     file_name = posixpath.basename(script_name) or "job"

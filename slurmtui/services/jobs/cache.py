@@ -17,6 +17,7 @@ from slurmtui.model.job_id import (
     task_ranges,
 )
 from slurmtui.model.job_identity import is_earlier_run, is_same_job
+from slurmtui.model.launch import fuller_command
 from slurmtui.model.merge import (
     after_leaving_queue,
     as_part,
@@ -32,6 +33,7 @@ from slurmtui.model.merge import (
 # Some jobs never reach accounting, such as array tasks cancelled in the queue.
 _LOOKUP_DELAYS = (1, 4, 8, 15, 30, 60, 120, 300, 600)
 _END_TIME_BUCKET = 300
+_MOST_AWAITED_COMMANDS = 100
 
 
 class JobCache:
@@ -130,6 +132,7 @@ class JobCache:
             known = self._match(job)
             if known is None:
                 self._note_array(job)
+                self._await_command(job)
             elif job != known:
                 if known.active and not job.active:
                     self._lookups[job.id] = (0, 0)
@@ -154,6 +157,7 @@ class JobCache:
                 if array := past.array_id:
                     self._active_in_history.setdefault(array, {})[past.id] = past
                     self._changed_arrays.add(array)
+                self._enter_command(past)
                 # It may be newer than our last look at the queue. The next look decides.
                 if past.id not in self._jobs and not is_task_group(past.id):
                     self._unconfirmed[past.id] = past
@@ -198,6 +202,17 @@ class JobCache:
         """Adds the cause that was read from a job's log, unless the job has started again since."""
         if (known := self._match(job)) and known.start == job.start:
             self._put(replace(known, cause=job.cause), known)
+
+    def _await_command(self, job: Job) -> None:
+        """Schedules one history lookup if Slurm's queue gave no arguments, as for --wrap and in 26.05."""
+        may_lack_some = job.raw_id and not job.run and " " not in (job.command or "")
+        if may_lack_some and job.active and len(self._lookups) < _MOST_AWAITED_COMMANDS:
+            self._lookups.setdefault(job.id, (len(_LOOKUP_DELAYS), 0))
+
+    def _enter_command(self, past: Job) -> None:
+        """Adds an active job's arguments, which Slurm's accounting has and its queue may not."""
+        if past.command and (known := self._match(past)) and known.command != past.command:
+            self._put(replace(known, command=fuller_command(known.command, past.command)), known)
 
     def awaited(self, now: float) -> list[str]:
         """Returns the ids that history should be asked about now."""

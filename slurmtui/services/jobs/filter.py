@@ -17,6 +17,7 @@ from slurmtui.services.jobs.arrays import is_shared, joined_id, mask_from, mask_
 MAX_TERMS = 30
 
 _Test = Callable[[Job], object]
+NoteOf = Callable[[Job], str | None]
 
 _STATES: dict[str, frozenset[State]] = {
     **{state.lower(): frozenset({state}) for state in State},
@@ -30,12 +31,13 @@ _STATES: dict[str, frozenset[State]] = {
 
 _TEXT_FIELDS: dict[str, Callable[[Job], str | None]] = {
     "name": attrgetter("name"),
+    "command": attrgetter("command"),
     "partition": attrgetter("partition"),
     "node": attrgetter("node_list"),
     "dir": attrgetter("workdir"),
     "why": lambda job: f"{explain(job) or ''} {job.reason or ''}\n{job.cause or ''}",
 }
-FIELDS = ("state", "cluster", "id", *_TEXT_FIELDS)
+FIELDS = ("state", "cluster", "id", "note", *_TEXT_FIELDS)
 
 # An unfinished quote runs to the end, since the filter applies as it is typed.
 _TERM = re.compile(r'(?:[^\s"]+|"[^"]*"?)+')
@@ -52,11 +54,11 @@ class _Term(NamedTuple):
 class JobFilter:
     """A parsed filter, of which every term must hold. Raises UsageError for one that is surely a mistake."""
 
-    def __init__(self, text: str = "") -> None:
+    def __init__(self, text: str = "", note_of: NoteOf = lambda _: None) -> None:
         terms = _TERM.findall(text.lower())
         if len(terms) > MAX_TERMS:
             raise UsageError(f"A filter can have up to {MAX_TERMS} terms", hint="Join values with commas.")
-        self._terms = [parsed for term in terms if (parsed := _parse_term(term))]
+        self._terms = [parsed for term in terms if (parsed := _parse_term(term, note_of))]
 
     def __bool__(self) -> bool:
         return bool(self._terms)
@@ -88,9 +90,10 @@ class JobFilter:
         return narrowed(job, mask)
 
 
-def _parse_term(term: str) -> _Term | None:
-    if term[0] in "-!":
-        inner = _parse_term(term.lstrip("-!")) if term.lstrip("-!") else None
+def _parse_term(term: str, note_of: NoteOf) -> _Term | None:
+    # With two dashes it is one of a command's options.
+    if term[0] in "-!" and not re.match("--[a-z]", term):
+        inner = _parse_term(term.lstrip("-!"), note_of) if term.lstrip("-!") else None
         if inner is None:
             return None
         test, mask = inner
@@ -99,7 +102,7 @@ def _parse_term(term: str) -> _Term | None:
     if not colon or field not in FIELDS:
         if colon and field.isalpha() and not written[:1].isdigit() and (meant := closest(field, FIELDS)):
             raise UsageError(f"A filter has no field {field}:", hint=f"Did you mean {meant}:?")
-        return _phrase(term)
+        return _phrase(term, note_of)
     values = [value.replace('"', "") for value in _VALUE.findall(written)]
     if not values:
         return None
@@ -110,9 +113,8 @@ def _parse_term(term: str) -> _Term | None:
         return _for_all_tasks(_cached_test(attrgetter("cluster"), lambda name: name in values))
     if field == "id":
         return _ids(values)
-    return _for_all_tasks(
-        _cached_test(_TEXT_FIELDS[field], lambda text: any(value in text for value in values))
-    )
+    text_of = note_of if field == "note" else _TEXT_FIELDS[field]
+    return _for_all_tasks(_cached_test(text_of, lambda text: any(value in text for value in values)))
 
 
 def _for_all_tasks(test: _Test) -> _Term:
@@ -146,19 +148,19 @@ def _ids(values: Sequence[str]) -> _Term:
     return _Term(test, mask)
 
 
-def _phrase(term: str) -> _Term:
+def _phrase(term: str, note_of: NoteOf) -> _Term:
     """Returns the term for free text. Several parameters in quotes, as the grid shows them, must all hold."""
-    whole, pieces = _word(term), re.split(r" (?=\w+=)", term.replace('"', ""))
+    whole, pieces = _word(term, note_of), re.split(r" (?=\w+=)", term.replace('"', ""))
     if len(pieces) == 1 or "=" not in pieces[0]:
         return whole
-    parts = [_word(f'"{piece}"') for piece in pieces]
+    parts = [_word(f'"{piece}"', note_of) for piece in pieces]
     return _Term(
         lambda job: whole.test(job) or (job.parameters and all(part.test(job) for part in parts)),
         lambda job: whole.mask(job) | reduce(and_, (part.mask(job) for part in parts), -bool(job.sweep)),
     )
 
 
-def _word(term: str) -> _Term:
+def _word(term: str, note_of: NoteOf) -> _Term:
     """Returns the term for one word.
 
     A task's index and a `NAME=VALUE` count only whole: `12_3` is not 12_30, nor `opt=adam` adamw.
@@ -173,7 +175,10 @@ def _word(term: str) -> _Term:
 
     def in_text(job: Job) -> bool:
         own = f"{split_id(job.id)[0]}_" if in_array(job.id) else job.id
-        text = f"{job.cluster}:{own}\n{job.name}\n{job.partition or ''}\n{job.node_list or ''}"
+        text = (
+            f"{job.cluster}:{own}\n{job.name}\n{job.partition or ''}\n{job.node_list or ''}\n"
+            f"{job.command or ''}\n{note_of(job) or ''}"
+        )
         return word in text.lower() or job.state is state
 
     def holds(parameter: str, is_named: bool) -> Callable[[str], bool]:

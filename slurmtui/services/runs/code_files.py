@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -92,14 +92,18 @@ def git_files(root: Path, warnings: list[str]) -> Iterator[tuple[Path, bool]]:
             yield from git_files(path, warnings)
 
 
-def _git(folder: Path, warnings: list[str], *arguments: str) -> list[str]:
+def run_git(folder: Path, arguments: Sequence[str], timeout: float) -> "subprocess.CompletedProcess[bytes]":
     env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     # The repository's config may name a program as its monitor, and a listing should run none.
     argv = ("git", "-c", "core.fsmonitor=", *arguments)
+    return subprocess.run(
+        argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
+    )
+
+
+def _git(folder: Path, warnings: list[str], *arguments: str) -> list[str]:
     try:
-        result = subprocess.run(
-            argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT
-        )
+        result = run_git(folder, arguments, _TIMEOUT)
     except FileNotFoundError:
         raise _GitFailed("it is not installed") from None
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -25,6 +25,7 @@ from slurmtui.services.submit.plan import (
     refuse_if_cleaned_up,
     spec_from_file,
 )
+from slurmtui.services.submit.provenance import command_of, git_of
 from slurmtui.store.claims import Claim
 
 if TYPE_CHECKING:
@@ -173,7 +174,8 @@ class Submitter:
         """Saves the run before anything is sent, so that whatever happens next can be found out."""
         store, tag = self._store, self._request.tag
         run, adopted = await self._run_to_join() or (self._new_run(), ())
-        self.parts = [self._part(run, planned) for planned in self._planned]
+        git = await git_of(self._request, self._planned[0])
+        self.parts = [replace(self._part(run, planned), git=git) for planned in self._planned]
         self._claim = store.claims.take(submit_lock(tag))
         for lock in dict.fromkeys(map(pull_lock, self.parts)) if run.results else ():
             self._pull_claims[lock] = store.claims.take(lock)
@@ -242,6 +244,7 @@ class Submitter:
             identity=cluster.runs.address.identity,
             place=cluster.runs.address.place,
             workdir=submission.workdir,
+            command=command_of(self._request, planned),
             array=(cluster.scheduler.requested_resources(submission).array or "").partition("%")[0] or None,
             share=planned.share or (before.share if before else None),
             sent_between=(int(cluster.host.now()),) * 2,

@@ -9,7 +9,7 @@ from textual.message import Message
 from textual.widgets import Input, Static
 
 from slurmtui.errors import UsageError
-from slurmtui.services.jobs.filter import JobFilter
+from slurmtui.services.jobs.filter import JobFilter, NoteOf
 from slurmtui.tui.theme import line
 
 PRESETS = {"all": "", "active": "state:active", "failed": "state:failed"}
@@ -35,8 +35,9 @@ class FilterBar(Horizontal):
     class Left(Message):
         pass
 
-    def __init__(self) -> None:
+    def __init__(self, note_of: NoteOf) -> None:
         super().__init__()
+        self._note_of = note_of
         self.filter = JobFilter()
         self.preset = "all"
         self._entry = Input(
@@ -84,5 +85,5 @@ class FilterBar(Horizontal):
             if self._error.content:
                 self._error.update("")
             self._last_valid_text = self._entry.value
-        self.filter = JobFilter(self._last_valid_text) & JobFilter(PRESETS[self.preset])
+        self.filter = JobFilter(self._last_valid_text, self._note_of) & JobFilter(PRESETS[self.preset])
         self.post_message(self.Changed())

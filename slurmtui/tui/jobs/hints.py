@@ -23,7 +23,8 @@ _LABELS = {
 }
 _REFUSED_IF_READ_ONLY = {"cancel", "rerun", "cure", "hold", "time_limit", "shell"}
 _MARK_HINTS: Hints = (
-    *(("back", "Unmark"), ("cancel", "Cancel"), ("plot", "Compare"), ("hold", "Hold/release")),
+    *(("back", "Unmark"), ("cancel", "Cancel"), ("plot", "Compare"), ("diff", "Diff")),
+    ("hold", "Hold/release"),
     *(("requeue", "Requeue"), ("signal", "Signal"), ("time_limit", "Time limit"), ("copy", "Copy ids")),
 )
 _WIDE = 100

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import zip_longest
 
+from msgspec.structs import replace
 from rich.cells import cell_len, chop_cells
 from rich.segment import Segment
 from textual import work
@@ -16,7 +18,9 @@ from slurmtui.errors import ConnectionLost, SlurmtuiError
 from slurmtui.model.job import FAILED_STATES, Job
 from slurmtui.model.job_info import Section, headline, sections
 from slurmtui.model.job_report import cause_or_explanation, format_state_counts
+from slurmtui.model.launch import Launch
 from slurmtui.services.explain import Explainer
+from slurmtui.services.jobs.filter import NoteOf
 from slurmtui.tui.keys import Hints
 from slurmtui.tui.pane import Selection
 from slurmtui.tui.theme import Cell, Tone
@@ -24,6 +28,7 @@ from slurmtui.tui.widgets.lines import LineView, wrapped
 
 _GAP = 3
 _REFRESH_SECONDS = 120
+_MOST_LAUNCHES = 500
 
 _Line = list[Cell]
 
@@ -36,9 +41,11 @@ class InfoTab(LineView):
     hints: Hints = (("back", "Back"), ("zoom", "Zoom"))
     placeholder = "A job's details appear here."
 
-    def __init__(self, explainer: Explainer, fix_key: str) -> None:
+    def __init__(self, explainer: Explainer, note_of: NoteOf, fix_key: str) -> None:
         super().__init__()
         self._explainer = explainer
+        self._note_of = note_of
+        self._launches: dict[object, Launch] = {}
         self._fix_key = fix_key
         self._selection: Selection | None = None
         self._job: Job | None = None
@@ -70,7 +77,12 @@ class InfoTab(LineView):
             and time.monotonic() - self._asked_at
             > max(_REFRESH_SECONDS, selection.cluster.config.min_poll_interval)
         )
-        shown = selection and (job, selection.unfiltered, selection.cluster.home)
+        shown = selection and (
+            job,
+            selection.unfiltered,
+            selection.cluster.home,
+            self._note_of(selection.writer),
+        )
         changed = shown != self._shown
         self._selection, self._job, self._shown = selection, job, shown
         if about != self._asked_about:
@@ -84,6 +96,20 @@ class InfoTab(LineView):
     def reload(self) -> None:
         self._asked_at, self._awaits_connection = time.monotonic(), False
         self._explain(self._selection)
+        self._find_launch(self._selection)
+
+    @work(exclusive=True, group="launch")
+    async def _find_launch(self, selection: Selection | None) -> None:
+        from slurmtui.services.runs.launch import launch_of
+
+        if selection is None or (key := _launch_key(selection)) in self._launches:
+            return
+        if len(self._launches) > _MOST_LAUNCHES:
+            self._launches.clear()
+        # The explanation says so if the cluster cannot be asked.
+        with suppress(SlurmtuiError):
+            self._launches[key] = await launch_of(selection.cluster, selection.writer)
+            self.on_resize()
 
     @work(exclusive=True)
     async def _explain(self, selection: Selection | None) -> None:
@@ -120,7 +146,10 @@ class InfoTab(LineView):
         first = (headline(job, self._why or cause_or_explanation(job), selection.records), tone)
         lines = _paragraphs([*_filter_note(selection), first], width)
         lines += ([("  ", "plain"), *fact] for fact in _paragraphs(self._facts, width - 2))
-        blocks = [_block(section, width) for section in sections(job, selection.cluster.home, self._events)]
+        launch = self._launches.get(_launch_key(selection)) or Launch(command=job.command)
+        launch = replace(launch, note=self._note_of(selection.writer))
+        groups = sections(job, selection.cluster.home, self._events, launch)
+        blocks = [_block(section, width) for section in groups]
         return lines + _side_by_side(blocks, width)
 
     def render_line(self, y: int) -> Strip:
@@ -130,6 +159,12 @@ class InfoTab(LineView):
         cells = self._lines[index] if index < len(self._lines) else []
         segments = [Segment(" ", self.rich_style), *(Segment(text, self.tone(tone)) for text, tone in cells)]
         return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
+
+
+def _launch_key(selection: Selection) -> object:
+    """Returns what a launch is cached by. Accounting may not have a job yet that was just submitted."""
+    job = selection.writer
+    return (job.key, job.state, job.command)
 
 
 def _filter_note(selection: Selection) -> list[Cell]:

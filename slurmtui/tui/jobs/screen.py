@@ -72,10 +72,10 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         self.grid = JobGrid(self._table)
         self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
         self._bars = Bars(self._workspace.config.keys, "jobs_view", self._transfers)
-        self._filter_bar = FilterBar()
+        self._filter_bar = FilterBar(self._workspace.run_notes.of)
         self._log_tab, self._info_tab, self._files_tab = (
             LogTab(self._transfers),
-            InfoTab(monitor.explainer, self._bars.key("cure")),
+            InfoTab(monitor.explainer, self._workspace.run_notes.of, self._bars.key("cure")),
             FilesTab(),
         )
         self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace, self._table.tasks_beside)
