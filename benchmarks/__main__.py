@@ -6,7 +6,7 @@ import sys
 import time
 
 from benchmarks import report
-from benchmarks.parts import browse, filter_sort, idle, keys, logs, memory, reconnect, soak, start, transfers
+from benchmarks.parts import browse, filter_sort, idle, keys, logs, memory, reconnect, resubmit, soak, start, transfers
 from benchmarks.stage import Stage
 from benchmarks.terminal import NotMeasured
 from tests.sandbox import Sandbox, SandboxError
@@ -20,6 +20,7 @@ PARTS = {
     "idle": idle,
     "reconnect": reconnect,
     "transfers": transfers,
+    "resubmit": resubmit,
     "browse": browse,
     "soak": soak,
 }

@@ -21,6 +21,7 @@ Uploads = dict[str, UploadedFile]
 # Before 3.32 SQLite takes 999 values in a statement.
 _MAX_SQL_VALUES = 990
 _MAX_CACHED_RUNS = 2000
+_RECENT_UPLOADS = "100"
 
 # The values of `parts.due`: the outcome of its submit is not known, or its results are to be pulled.
 _DUE_SUBMIT_CHECK, _DUE_PULL = "settle", "pull"
@@ -133,6 +134,15 @@ class RunStore:
     async def uploads(self, run: str) -> Uploads:
         found = await self._select(Uploads, "SELECT record FROM uploads WHERE run IN ({})", [run])
         return found[0] if found else {}
+
+    async def parts_with_uploads(self, address: ClusterAddress) -> list[Part]:
+        """Returns the cluster's parts among the latest submits that uploaded code, the newest first."""
+        # A part's tag is that of its submit, a dash and a number.
+        query = (
+            "SELECT parts.record FROM (SELECT run AS submit FROM uploads ORDER BY run DESC LIMIT {}) "
+            "JOIN parts ON tag BETWEEN submit || '-' AND submit || '.' ORDER BY number DESC"
+        )
+        return list(filter(address.may_have, await self._select(Part, query, [_RECENT_UPLOADS]) or ()))
 
     async def arrays(self, place: str, job_ids: Collection[str]) -> list[ArrayRecord]:
         query = "SELECT record FROM arrays WHERE place = ? AND job_id IN ({})"

@@ -4,9 +4,12 @@ import asyncio
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
-from collections.abc import Callable, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -25,7 +28,14 @@ from slurmtui.services.runs.code_files import (
     holds_a_private_key,
     is_named_like_a_credential,
 )
-from slurmtui.services.transfers.scan import leads_out
+from slurmtui.services.runs.code_reuse import (
+    Reusable,
+    WantedFile,
+    fill_from_earlier,
+    find_reusable,
+    folders_of,
+)
+from slurmtui.services.transfers.scan import is_folder, leads_out
 from slurmtui.services.transfers.transfer import Resuming
 from slurmtui.services.transfers.upload import Upload
 
@@ -35,6 +45,8 @@ PROOF_FILE = ".slurmtui-run"
 _LARGE_BYTES, _MANY_FILES = 100 << 20, 5000
 _MOST_FILES = 200_000
 _MOST_NAMED = 20
+
+_Result = TypeVar("_Result")
 
 
 class Code(Struct, frozen=True):
@@ -65,14 +77,14 @@ class Code(Struct, frozen=True):
 
 async def scan_code(folder: str, needed: Sequence[str] = (), include: Sequence[str] = ()) -> Code:
     """Lists the files to upload: `needed` even if ignored, `include` even if it looks like a credential."""
-    try:
-        return await asyncio.to_thread(_Scan(Path(folder)).run, needed, include)
-    except OSError as error:
-        raise _unreadable(error) from None
+    return await _with_local_files(_Scan(Path(folder)).run, needed, include)
 
 
 class CodeCopy:
-    """A local copy of the code, so that every cluster gets the same files whatever is edited meanwhile."""
+    """The code as it was at one moment, so that every cluster gets the same whatever is edited meanwhile.
+
+    It has the digest of each file, and a local copy of those that have to be sent.
+    """
 
     def __init__(self, code: Code, tag: str) -> None:
         self._code = code
@@ -80,10 +92,26 @@ class CodeCopy:
         self.folder = Path(tempfile.gettempdir(), f"slurmtui-code-{tag}")
         """The copy's folder. It is named beforehand, so that it is found again after a kill."""
         self._is_made = False
+        self._is_discarded = False
+        """Stops the threads, which a submit that was interrupted leaves running."""
         self._mode = 0o700
+        self._files: dict[str, WantedFile] = {}
+        self._versions: dict[str, tuple[int, ...]] = {}
+        self._copied: set[str] = set()
+        self._reusable: dict[Cluster, Reusable] = {}
+        self._reading: asyncio.Future[None] | None = None
 
-    async def make(self) -> dict[str, UploadedFile]:
-        """Makes the copy, and returns its files by their paths from the root."""
+    def read_ahead(self) -> None:
+        """Starts on the digests, so that they are ready after the login. `make` notices later edits."""
+
+        def read() -> None:
+            with suppress(OSError):
+                self._read()
+
+        self._reading = asyncio.get_running_loop().run_in_executor(None, read)
+
+    async def make(self, clusters: Collection[Cluster] = ()) -> dict[str, UploadedFile]:
+        """Makes the copy, less what all the clusters have. Returns the files by their paths from the root."""
         try:
             self.folder.mkdir(mode=0o700)
         except OSError as error:
@@ -92,19 +120,36 @@ class CodeCopy:
                 hint="Free some space in the temporary folder, or set TMPDIR to another.",
             ) from None
         self._is_made = True
-        try:
-            return await asyncio.to_thread(self._copy, self.folder)
-        except OSError as error:
-            raise _unreadable(error) from None
+        if self._reading:
+            await self._reading
+        await _with_local_files(self._read)
+        self._reusable = {cluster: await find_reusable(cluster, self._files) for cluster in clusters}
+        have = [reusable.modified for reusable in self._reusable.values()] or [{}]
+        await _with_local_files(self._make_folders)
+        await _with_local_files(self._copy, {name for had in have for name in self._files.keys() - had})
+        self._files[PROOF_FILE] = await _with_local_files(self._write_proof)
+        return {name: file.uploaded for name, file in self._files.items() if name != PROOF_FILE}
 
     async def upload(
         self, cluster: Cluster, folder: str, watch: Callable[[TransferReport], None]
     ) -> list[str]:
-        """Uploads the copy to `folder`, and returns notes for the user."""
+        """Fills `folder` from earlier snapshots and uploads the rest. Returns notes for the user."""
+        reusable = self._reusable.get(cluster, Reusable())
+        missing = await fill_from_earlier(cluster, folder, reusable, self._files, self.folder, self._mode)
+        if not missing:
+            return []
+        before = dict(self._files)
+        await _with_local_files(self._copy, missing - self._copied)
+        for name in missing:
+            if self._files[name].uploaded.digest != before[name].uploaded.digest:
+                raise ActionFailed(
+                    f"{name} was edited during the upload, so nothing was submitted to {cluster.name}",
+                    hint="Submit it again.",
+                )
         sources = await asyncio.to_thread(sorted, self.folder.iterdir())
 
         def create() -> Upload:
-            upload = _CodeUpload(cluster, sources, folder, self._mode)
+            upload = _CodeUpload(cluster, sources, folder, self._mode, missing)
             watch(upload.report)
             return upload
 
@@ -117,44 +162,86 @@ class CodeCopy:
         return first_few(report.notes, 5)
 
     async def discard(self) -> None:
+        self._is_discarded = True
         if self._is_made:
             self._is_made = False
             await asyncio.to_thread(shutil.rmtree, self.folder, ignore_errors=True)
 
-    def _copy(self, destination: Path) -> dict[str, UploadedFile]:
-        files, root, made = {}, self._code.root, {PurePosixPath()}
-        self._mode = root.stat().st_mode & 0o777 | 0o700
+    def _read(self) -> None:
+        """Describes each file that has changed since it was last described."""
+        root = self._code.root
         for name in self._code.sizes:
-            # A submit that was interrupted leaves this thread running.
-            if not self._is_made:
+            if self._is_discarded:
                 break
-            for folder in reversed(PurePosixPath(name).parents):
-                if folder not in made:
-                    made.add(folder)
-                    (destination / folder).mkdir(exist_ok=True)
-                    (destination / folder).chmod((root / folder).stat().st_mode & 0o777 | 0o700)
-            copy, source = destination / name, root / name
-            # A link to a file goes as that file, which is all that the job needs of it.
-            shutil.copy2(source, copy, follow_symlinks=source.is_file())
-            found = copy.lstat()
-            if source.is_symlink() and source.is_file():
-                copy.chmod(found.st_mode & _access_mask(source.resolve(), root.resolve()))
-            files[name] = UploadedFile(found.st_size, found.st_mtime, digest_of(copy))
-        (destination / PROOF_FILE).write_text(self._tag)
-        return files
+            if (version := _version_of(f"{root}/{name}")) != self._versions.get(name):
+                self._files[name] = self._describe(name, root)
+                self._versions[name] = version
+
+    def _describe(self, name: str, folder: Path) -> WantedFile:
+        """Returns the file as it is in `folder`, which is the root or the copy."""
+        path, root = folder / name, self._code.root
+        mask, found = 0o777, path.lstat()
+        # A link to a file goes as that file, which is all that the job needs of it.
+        if stat.S_ISLNK(found.st_mode) and path.is_file():
+            path = path.resolve()
+            mask, found = _access_mask(path, root.resolve()), path.stat()
+        uploaded = UploadedFile(found.st_size, found.st_mtime, digest_of(path))
+        return WantedFile(uploaded, found.st_mode & mask | 0o600)
+
+    def _make_folders(self) -> None:
+        root = self._code.root
+        self._mode = root.stat().st_mode & 0o777 | 0o700
+        for folder in folders_of(self._files):
+            (self.folder / folder).mkdir(exist_ok=True)
+            (self.folder / folder).chmod((root / folder).stat().st_mode & 0o777 | 0o700)
+
+    def _copy(self, names: Collection[str]) -> None:
+        for name in names:
+            if self._is_discarded:
+                break
+            copy, source, file = self.folder / name, self._code.root / name, self._files[name]
+            shutil.copy2(source, copy, follow_symlinks=not file.is_link)
+            if not file.is_link:
+                copy.chmod(file.mode)
+            if _version_of(str(source)) != self._versions[name]:
+                self._files[name] = self._describe(name, self.folder)
+            self._copied.add(name)
+
+    def _write_proof(self) -> WantedFile:
+        (self.folder / PROOF_FILE).write_text(self._tag)
+        self._copied.add(PROOF_FILE)
+        return self._describe(PROOF_FILE, self.folder)
 
 
 class _CodeUpload(Upload):
-    """An upload of all that is in a copy of the code. No symlink is followed, and none is skipped."""
+    """An upload of these files of a copy of the code. No symlink is followed, and none is skipped."""
 
-    def __init__(self, cluster: Cluster, sources: Sequence[Path], folder: str, mode: int) -> None:
+    def __init__(
+        self, cluster: Cluster, sources: Sequence[Path], folder: str, mode: int, names: Collection[str]
+    ) -> None:
         super().__init__(cluster, sources, folder, overwrite=True)
         self._destination_mode = mode
+        self._names = names
 
     async def _scan(self) -> list[FileEntry]:
         tree = await self._source.walk(os.path.dirname(self._paths[0]))
         self.report.problems += tree.problems
-        return tree.entries
+        return [entry for entry in tree.entries if is_folder(entry) or entry.name in self._names]
+
+
+async def _with_local_files(work: Callable[..., _Result], *arguments: object) -> _Result:
+    try:
+        return await asyncio.to_thread(work, *arguments)
+    except OSError as error:
+        raise _unreadable(error) from None
+
+
+def _version_of(path: str) -> tuple[int, ...]:
+    """Returns numbers that change whenever the file does, or a symlink's file."""
+    found = os.lstat(path)
+    if stat.S_ISLNK(found.st_mode) and os.path.isfile(path):
+        found = os.stat(path)
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def _access_mask(file: Path, root: Path) -> int:
@@ -204,7 +291,7 @@ class _Scan:
     def _sizes(self, inputs: set[str]) -> dict[str, int]:
         """Returns the size of each file to upload. Warns of any left out, or raises if it is in `inputs`."""
         # What lies under a link to a folder goes in a real folder, or it would be written through the link.
-        folders = {str(folder) for name in self._paths for folder in PurePosixPath(name).parents}
+        folders = set(folders_of(self._paths))
         sizes, secret, leading_out = {}, [], []
         for name, path in sorted(self._paths.items()):
             if name in folders or path.name == PROOF_FILE or any(map(partial_of, name.split("/"))):
