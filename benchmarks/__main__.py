@@ -6,7 +6,19 @@ import sys
 import time
 
 from benchmarks import report
-from benchmarks.parts import browse, filter_sort, idle, keys, logs, memory, reconnect, resubmit, soak, start, transfers
+from benchmarks.parts import (
+    browse,
+    filter_sort,
+    idle,
+    keys,
+    logs,
+    memory,
+    reconnect,
+    resubmit,
+    soak,
+    start,
+    transfers,
+)
 from benchmarks.stage import Stage
 from benchmarks.terminal import NotMeasured
 from tests.sandbox import Sandbox, SandboxError

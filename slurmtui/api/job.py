@@ -18,7 +18,7 @@ from slurmtui.model import job as model
 from slurmtui.model.change import Verb
 from slurmtui.model.completeness import unlisted_tasks
 from slurmtui.model.job import State
-from slurmtui.model.run import Part, job_folder
+from slurmtui.model.run import Part
 from slurmtui.model.transfer import TransferReport
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import explain_job
@@ -30,7 +30,7 @@ from slurmtui.services.logs.stream import Headings, read_logs
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.runs.pull import ResultsPull
 from slurmtui.services.transfers.download import Download
-from slurmtui.services.transfers.paths import locate_sources
+from slurmtui.services.transfers.paths import default_folder, locate_sources
 from slurmtui.services.transfers.transfer import Resuming
 
 Result = TypeVar("Result")
@@ -194,7 +194,8 @@ class AsyncJob:
         async def work() -> Download:
             cluster, job = self._cluster, self._merged(await self._resolve()).summary
             found = await locate_sources(cluster, job, sources)
-            into = folder or job_folder(self._monitor.workspace.config.download_dir, cluster.name, job.id)
+            download_dir = self._monitor.workspace.config.download_dir
+            into = folder or await default_folder(download_dir, cluster, job, sources)
             resuming = Resuming(lambda: Download(cluster, found, into, overwrite=overwrite), warn)
             await resuming.run()
             return resuming.current

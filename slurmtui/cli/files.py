@@ -30,13 +30,16 @@ _TransferT = TypeVar("_TransferT", bound="Transfer")
 @click.argument("path", default=".")
 @json_option
 def ls(job: str, path: str, as_data: bool) -> None:
-    """List a job's working directory, or PATH in it."""
+    """List a job's working directory, or PATH in it.
+
+    PATH may hold {out} and a sweep's parameters.
+    """
     from slurmtui.services.jobs.lookup import find_job
-    from slurmtui.services.transfers.paths import list_path, path_in_workdir
+    from slurmtui.services.transfers.paths import filled_path, list_path
 
     async def work(workspace: "Workspace") -> list[FileEntry]:
         resolved = await find_job(workspace, job)
-        return await list_path(resolved.cluster, path_in_workdir(resolved.cluster, resolved.summary, path))
+        return await list_path(resolved.cluster, await filled_path(resolved.cluster, resolved.summary, path))
 
     entries = run(work)
     if as_data:
@@ -68,15 +71,15 @@ def _as_json(entry: FileEntry) -> dict[str, object]:
 def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -> None:
     """Download a job's working directory, or PATHs in it. Prints the local paths.
 
-    A PATH may be a quoted glob. Running it again resumes, and fetches only what changed.
+    A PATH may be a quoted glob, and hold {out} and a sweep's parameters. Running it again resumes, and
+    fetches only what changed.
     """
     _pause_gc()
     from slurmtui.config.paths import local_path
-    from slurmtui.services.transfers.paths import WholeHome, locate_job, locate_sources
+    from slurmtui.services.transfers.paths import WholeHome, default_folder, locate_job, locate_sources
 
     async def work(workspace: "Workspace") -> "Download":
-        cluster, summary = await locate_job(workspace, job)
-        from slurmtui.model.run import job_folder
+        cluster, summary = await locate_job(workspace, job, paths)
         from slurmtui.services.transfers.download import Download
 
         try:
@@ -92,7 +95,7 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
         folder = (
             local_path(output)
             if output
-            else job_folder(workspace.config.download_dir, cluster.name, summary.id)
+            else await default_folder(workspace.config.download_dir, cluster, summary, paths)
         )
         return await _run_transfer(lambda: Download(cluster, sources, folder, overwrite=overwrite))
 

@@ -115,3 +115,5 @@ class TransferRequest(Struct, frozen=True, kw_only=True):
     after_job: str | None = None
     """The job whose end it waits for. Its sources are then patterns, which start at `workdir`."""
     workdir: str | None = None
+    skips_ignored: bool = False
+    """Whether an upload leaves `.git`, and what git ignores, out of its folders."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -12,10 +13,11 @@ from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.explanation import Explanation, cause_in, group_causes
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import cause_or_explanation, explain, is_explained_by_log
+from slurmtui.model.log_file import is_named_for
 from slurmtui.schedulers.capabilities import Explains, HasEvents
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import ResolvedJob
-from slurmtui.services.logs.locate import LogWriters, NoLogFolder, locate
+from slurmtui.services.logs.locate import LocatedLog, LogWriters, NoLogFolder, locate
 from slurmtui.services.logs.screen import LogScreen
 
 MOST_LOGS = 200
@@ -130,11 +132,17 @@ async def _cause_in_log(cluster: Cluster, job: Job, writers: LogWriters) -> str 
         paths.add(log.path)
         with suppress(NotFound, ActionFailed):
             screen = LogScreen()
-            screen.feed((await cluster.files.read(log.path, -_TAIL_BYTES, _TAIL_BYTES)).data)
+            screen.feed((await log.files(cluster).read(log.path, -_TAIL_BYTES, _TAIL_BYTES)).data)
             cause = cause_in([row.text for row in screen.rows])
-            if cause and (log.is_relayed or await writers.is_last(job, log.path)):
+            if cause and await _is_its_own(job, log, writers):
                 return cause
     return await _stored_cause(cluster, job)
+
+
+async def _is_its_own(job: Job, log: LocatedLog, writers: LogWriters) -> bool:
+    if log.is_pulled:
+        return is_named_for(job, os.path.basename(log.path))
+    return log.is_relayed or await writers.is_last(job, log.path)
 
 
 async def _stored_cause(cluster: Cluster, job: Job) -> str | None:

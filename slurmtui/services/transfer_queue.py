@@ -370,6 +370,7 @@ async def _run_through_outages(transfer: QueuedTransfer, overwrite: bool) -> Tra
 
 
 async def _copy(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | None:
+    from slurmtui.services.runs.folder_upload import UploadWithoutIgnored
     from slurmtui.services.transfers.download import Download
     from slurmtui.services.transfers.paths import expand_remote
     from slurmtui.services.transfers.upload import Upload
@@ -386,10 +387,11 @@ async def _copy(transfer: QueuedTransfer, overwrite: bool) -> TransferReport | N
             missing.append(error)
     if not sources:
         raise missing[0]
+    upload = UploadWithoutIgnored if request.skips_ignored else Upload
     work = (
         Download(cluster, sources, Path(request.destination), overwrite=overwrite)
         if request.direction == "download"
-        else Upload(cluster, list(map(Path, sources)), request.destination, overwrite=overwrite)
+        else upload(cluster, list(map(Path, sources)), request.destination, overwrite=overwrite)
     )
     if transfer.report:
         work.report.started_files = transfer.report.started_files

@@ -188,7 +188,7 @@ class SlurmtuiApp(TerminalApp):
         except SlurmtuiError as error:
             toast(self, str(error), "warning")
         else:
-            self.files.open_at(cluster, job, folder, event.name)
+            self.files.open_at(cluster, job, folder, event.name, prefers_out=not event.folder)
             self._show(self.files)
 
     def action_jobs_view(self) -> None:

@@ -1,5 +1,6 @@
 """Hands transfers to the queue, and tells the user how each ended."""
 
+import asyncio
 import posixpath
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +9,8 @@ from weakref import WeakKeyDictionary
 
 from textual.dom import DOMNode
 
-from slurmtui.base.text import first_few
+from slurmtui.base.text import counted, first_few
+from slurmtui.base.units import format_size
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.question import attended
@@ -24,6 +26,7 @@ from slurmtui.tui.toasts import toast, warning_on_error
 
 _LISTED = 3
 _SLOW_AFTER = 0.7
+_MEASURE_FOR = 3
 
 _Callback = Callable[[QueuedTransfer], object]
 
@@ -88,8 +91,34 @@ class TransferController:
 
         self._owner.app.run_worker(work())
 
-    def offer_workdir(self, cluster: Cluster, job: Job) -> None:
-        from slurmtui.tui.dialogs.questions import Confirm
+    def offer_download(self, cluster: Cluster, job: Job) -> None:
+        """Offers a task's `{out}`, or else the job's working directory."""
+        # Only a job of ours has an {out}, and for others the question need not wait for the cluster.
+        if job.tag or job.sweep:
+            self._owner.app.run_worker(self._offer_out(cluster, job), group="offer", exclusive=True)
+        else:
+            self._offer_workdir(cluster, job)
+
+    async def _offer_out(self, cluster: Cluster, job: Job) -> None:
+        from slurmtui.services.outputs import cleaned_up_note, own_out
+        from slurmtui.tui.dialogs.questions import ConfirmLater
+
+        with warning_on_error(self._owner), attended():
+            if out := await own_out(cluster, job):
+                folder = self.folder_for(job)
+                text = f"From  {job.cluster}:{out}\nInto  {folder / posixpath.basename(out)}\n"
+                text += f"Size  {await _size_of(cluster, out)}"
+                self._owner.app.push_screen(
+                    ConfirmLater(f"Download the output of {job.ref}", text, "Download", "Not now"),
+                    lambda agreed: self.start(cluster, out, folder) if agreed else None,
+                )
+            elif note := await cleaned_up_note(cluster, job):
+                toast(self._owner, note)
+            else:
+                self._offer_workdir(cluster, job, is_late=True)
+
+    def _offer_workdir(self, cluster: Cluster, job: Job, *, is_late: bool = False) -> None:
+        from slurmtui.tui.dialogs.questions import Confirm, ConfirmLater
 
         if (workdir := job.workdir) is None:
             toast(self._owner, f"The working directory of {job.ref} is not known", "warning")
@@ -101,7 +130,9 @@ class TransferController:
             self._ask_about_home(job, WholeHome(job).title, start)
             return
         self._owner.app.push_screen(
-            Confirm(f"Download the folder of {job.ref}", text, "Download", "Not now"),
+            (ConfirmLater if is_late else Confirm)(
+                f"Download the folder of {job.ref}", text, "Download", "Not now"
+            ),
             lambda agreed: self._confirm_if_home(cluster, job, start) if agreed else None,
         )
 
@@ -196,3 +227,13 @@ class TransferController:
             toast(self._owner, "\n".join(lines), "information" if report.complete else "warning")
         if then := self._callbacks.pop(transfer, None):
             then(transfer)
+
+
+async def _size_of(cluster: Cluster, folder: str) -> str:
+    try:
+        found = await asyncio.wait_for(cluster.files.measure(folder), _MEASURE_FOR)
+    except TimeoutError:
+        return f"not known after {_MEASURE_FOR} s of counting"
+    return (
+        f"{'' if found.complete else 'at least '}{format_size(found.size)} in {counted(found.files, 'file')}"
+    )

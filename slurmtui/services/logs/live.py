@@ -11,7 +11,7 @@ from slurmtui.model.log_file import CLOCK_SLACK
 from slurmtui.model.snapshot import Snapshot
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.schedule import wait_at_most
-from slurmtui.services.logs.locate import LocatedLog, locate, no_output_yet
+from slurmtui.services.logs.locate import LocatedLog, locate, no_output_yet, pulled
 from slurmtui.services.logs.window import LogWindow
 from slurmtui.timings import timings
 
@@ -96,11 +96,15 @@ class LiveLog:
             self._located = job.state is self.job.state
         window = self.window
         if window is None or window.path != self.file.path:
-            window = LogWindow(self.cluster.files, self.file.path)
+            window = LogWindow(self.file.files(self.cluster), self.file.path)
         size = window.size
         try:
             await window.advance()
         except NotFound:
+            if not self.file.is_pulled and (copy := await pulled(self.cluster, self.job, window.path)):
+                self.file = copy
+                await self._advance()
+                return
             if window is self.window or not self.job.active:
                 raise NotFound(f"The log of {self.job.ref} was deleted", window.path) from None
             raise no_output_yet(self.job, window.path) from None

@@ -24,9 +24,13 @@ from slurmtui.model.log_file import (
     is_written_after,
     named_for,
 )
+from slurmtui.remote.files.access import Files
+from slurmtui.remote.files.local import LocalFiles
 from slurmtui.schedulers.capabilities import RelaysLogs, RenamesJobs
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import take_snapshot
+from slurmtui.services.local import THIS_MACHINE
+from slurmtui.services.outputs import pulled_copy
 
 _SEARCH_DEPTH = 3
 _MOST_CHOICES = 30
@@ -57,6 +61,12 @@ class LocatedLog(Struct, frozen=True):
     """Whether it was last written to before the job started."""
     is_relayed: bool = False
     """Whether the scheduler relays it. Its path is then on no machine, and of no use to the user."""
+    is_pulled: bool = False
+    """Whether it is the pulled copy of a file that was cleaned up. Its path is then on this machine."""
+
+    def files(self, cluster: Cluster) -> Files:
+        """Returns the files through which to read it."""
+        return LocalFiles(THIS_MACHINE) if self.is_pulled else cluster.files
 
 
 async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bool = True) -> LocatedLog:
@@ -81,7 +91,13 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
     if best.path == NOWHERE:
         raise NotFound(f"The output of {job.ref} is sent to {_describe(best)}")
     alternatives = [log.path for log in others if log.guess == best.guess]
-    return LocatedLog(best.path, best.guess, alternatives, best.changed_since)
+    return replace(best, others=alternatives, is_older=False)
+
+
+async def pulled(cluster: Cluster, job: Job, path: str, guess: str | None = None) -> LocatedLog | None:
+    """Returns the pulled copy of a job's file, if that has been cleaned up from the cluster."""
+    copy = await pulled_copy(cluster, job, path)
+    return LocatedLog(str(copy), guess, is_pulled=True) if copy else None
 
 
 async def choices(cluster: Cluster, job: Job, *, stderr: bool = False) -> list[LocatedLog]:
@@ -109,6 +125,8 @@ async def _search_or_raise(
     cluster: Cluster, job: Job, named: Sequence[LogFile], *, stderr: bool, search: bool
 ) -> list[LocatedLog]:
     """Searches for a log that is at none of the `named` paths. Raises NotFound if there is none."""
+    if copy := await pulled(cluster, job, named[0].path, named[0].guess):
+        return [copy]
     folder = posixpath.dirname(named[0].path)
     folder_is_missing = await _is_missing(cluster, folder)
     if folder_is_missing and job.state is State.FAILED and (job.elapsed or 0) < _FAILED_AT_ONCE:

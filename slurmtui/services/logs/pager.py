@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from slurmtui.base.text import printable
 from slurmtui.errors import ActionFailed, SlurmtuiError
-from slurmtui.services.cluster import Cluster
+from slurmtui.remote.files.access import Files
 from slurmtui.services.local import NOT_RUN, interrupts_left_to_child
 from slurmtui.services.logs.reader import LogReader
 from slurmtui.services.logs.screen import PLAIN, LogRow, LogScreen, escape_for
@@ -15,7 +15,7 @@ from slurmtui.services.logs.screen import PLAIN, LogRow, LogScreen, escape_for
 _PIECE_BYTES = 128 << 10
 
 
-async def page(cluster: Cluster, path: str) -> None:
+async def page(files: Files, path: str) -> None:
     """Shows the log in the pager until that exits. The caller releases the terminal until then."""
     command = os.environ.get("PAGER", "").strip() or "less"
     in_colour = os.path.basename(command.split()[0]) == "less"
@@ -26,7 +26,7 @@ async def page(cluster: Cluster, path: str) -> None:
             f"trap : INT; {command}", stdin=asyncio.subprocess.PIPE, env=environment
         )
         assert pager.stdin
-        feeding = asyncio.create_task(_feed(pager.stdin, LogReader(cluster.files, path), in_colour))
+        feeding = asyncio.create_task(_feed(pager.stdin, LogReader(files, path), in_colour))
         try:
             status = await pager.wait()
         finally:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from slurmtui.errors import UsageError
-from slurmtui.services.cluster import Cluster
+from slurmtui.remote.files.access import Files
 from slurmtui.services.logs.live import LiveLog
 from slurmtui.services.logs.locate import LocatedLog, locate
 
@@ -64,7 +64,7 @@ def _letter(letter: str, any_case: bool) -> str:
 
 
 async def find(
-    cluster: Cluster,
+    files: Files,
     path: str,
     search: Search,
     within: range,
@@ -81,7 +81,7 @@ async def find(
             if last
             else within[done:][: width + _OVERLAP]
         )
-        if (found := await cluster.files.search(path, search.pattern, span, last=last)) is not None:
+        if (found := await files.search(path, search.pattern, span, last=last)) is not None:
             return found
         done, width = done + width, min(width * 4, _WIDEST_SPAN)
         progress(min(1, done / len(within)))
@@ -95,6 +95,7 @@ async def last_in_other_log(
     other = await locate(live.cluster, live.job, stderr=not live.stderr)
     if other.path == searched or other.is_relayed:
         return None
-    whole = range((await live.cluster.files.stat(other.path)).size)
-    found = await find(live.cluster, other.path, search, whole, last=True, progress=progress)
+    files = other.files(live.cluster)
+    whole = range((await files.stat(other.path)).size)
+    found = await find(files, other.path, search, whole, last=True, progress=progress)
     return None if found is None else (other, found)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from os.path import dirname
 from typing import Protocol
 
 from slurmtui.base.text import first_few, printable
@@ -109,7 +110,7 @@ class LogStream:
         except NotFound:
             self._failed_searches += not job.active and job.start is not None
             raise
-        reader = LogReader(cluster.files, log.path)
+        reader = LogReader(log.files(cluster), log.path)
         try:
             if self._lines is not None:
                 await reader.start_at_last_lines(self._lines)
@@ -117,6 +118,8 @@ class LogStream:
                 await reader.read(0)
         except NotFound:
             raise no_output_yet(job, log.path) from None
+        if log.is_pulled:
+            self._warn_once(f"Cleaned up from {cluster.name}; reading the pulled copy in {dirname(log.path)}")
         if log.guess:
             self._output.warn(f"The log of {job.ref} is assumed to be {log.path} (a guess: {log.guess})")
         if log.others:

@@ -35,7 +35,7 @@ class LogWindow:
         self.restart: str | None = None
         """Set when the file turns out to be "truncated" or "replaced"."""
         self.opened = False
-        self._files = files
+        self.files = files
         self._reader = LogReader(files, path)
         self._budget = _BUDGET_AT_FIRST
         self._earlier_bytes = _FIRST_BYTES
@@ -125,7 +125,7 @@ class LogWindow:
         screen = self.screen
         start = max(0, screen.start - self._earlier_bytes)
         own = screen.start - start
-        data = (await self._files.read(self.path, start, own + 1)).data
+        data = (await self.files.read(self.path, start, own + 1)).data
         if len(data) < own:
             return await self._reopen("truncated")
         # The byte after tells whether their last line is overwritten or goes on.
@@ -139,7 +139,7 @@ class LogWindow:
         return None
 
     async def _reopen(self, restart: str) -> None:
-        self._reader = LogReader(self._files, self.path)
+        self._reader = LogReader(self.files, self.path)
         self.restart, self.anchor, self.opened = restart, None, False
         await self._open()
 

@@ -124,12 +124,20 @@ class MetricsCollector:
         if cut := sum(bool(reader.left_out) for reader in readers):
             size = format_size(self._budget.bytes or 0)
             notes.append(f"Only the last {size} of {self.source} was read{of(cut)}")
-        if guessed := sum(bool(reader.file and reader.file.guess) for reader in readers):
+        found = [reader.file for reader in readers if reader.file]
+        if pulled := sum(file.is_pulled for file in found):
+            notes.append(f"Cleaned up on the cluster, so the pulled copy was read{of(pulled)}")
+        if guessed := sum(bool(file.guess) for file in found):
             notes.append(f"The log file is a guess{of(guessed)}")
         files = [(reader.job.cluster, reader.file.path) for reader in readers if reader.file]
         if len(set(files)) < len(files):
             fix = ": put {out}, {task} or {id} in its path" if self.source.file else ""
             notes.append(f"Several jobs have the same file{fix}")
+        return notes + self._notes_on_parsing
+
+    @property
+    def _notes_on_parsing(self) -> list[str]:
+        readers, notes = self.readers, []
         if skipped := sum(reader.parser.skipped for reader in readers):
             notes.append(f"Skipped {counted(skipped, 'line')}: too long, or more columns than the header")
         if any(reader.metrics.crowded for reader in readers):

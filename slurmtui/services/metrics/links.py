@@ -10,6 +10,7 @@ from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.base.units import format_size
 from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.job import Job
+from slurmtui.remote.files.access import Files
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import run_opener
 from slurmtui.services.logs.locate import locate
@@ -70,9 +71,9 @@ async def find_links(cluster: Cluster, job: Job) -> Links:
     missing: list[NotFound] = []
     for stderr in (False, True):
         try:
-            path = (await locate(cluster, job, stderr=stderr)).path
-            if path not in paths:
-                lines, is_whole = await _both_ends(cluster, path)
+            log = await locate(cluster, job, stderr=stderr)
+            if (path := log.path) not in paths:
+                lines, is_whole = await _both_ends(log.files(cluster), path)
                 paths.append(path)
                 notes += [] if is_whole else [f"Only {format_size(END_BYTES)} at each end of {path} was read"]
                 for start in range(0, len(lines), _BATCH_LINES):
@@ -90,11 +91,11 @@ async def find_links(cluster: Cluster, job: Job) -> Links:
     return Links(found[:MOST_LINKS], notes)
 
 
-async def _both_ends(cluster: Cluster, path: str) -> tuple[list[bytes], bool]:
-    head = await cluster.files.read(path, 0, END_BYTES)
+async def _both_ends(files: Files, path: str) -> tuple[list[bytes], bool]:
+    head = await files.read(path, 0, END_BYTES)
     if head.file_size <= END_BYTES:
         return head.data.splitlines(), True
-    tail = await cluster.files.read(path, max(END_BYTES, head.file_size - END_BYTES), END_BYTES)
+    tail = await files.read(path, max(END_BYTES, head.file_size - END_BYTES), END_BYTES)
     if tail.offset == END_BYTES:
         return (head.data + tail.data).splitlines(), True
     # A link that is cut short would lead somewhere else.

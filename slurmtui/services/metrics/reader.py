@@ -12,14 +12,14 @@ from slurmtui.base.text import encoding_of, suggest
 from slurmtui.errors import ActionFailed, ConnectionLost, NotFound, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.files import FileEntry
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import parent_id_of, split_id, task_index
 from slurmtui.model.log_file import CLOCK_SLACK, is_named_for
-from slurmtui.model.spec import OUT, JobSpec, fill_in, names_in, out_stem
+from slurmtui.model.spec import OUT, fill_in, names_in
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.logs.locate import LocatedLog, locate, no_output_yet
+from slurmtui.services.logs.locate import LocatedLog, locate, no_output_yet, pulled
 from slurmtui.services.logs.reader import LogReader
 from slurmtui.services.metrics.parse_file import TABLE_ENDINGS, TableParser, parser_for
 from slurmtui.services.metrics.series import Metrics
+from slurmtui.services.outputs import placeholders
 
 _ENDINGS = (*TABLE_ENDINGS, ".jsonl", ".ndjson")
 _DEPTH = 3
@@ -49,7 +49,7 @@ async def find_source(cluster: Cluster, job: Job, source: Source, *, search: boo
                 hint=f"To read it anyway, give its path: {log.path}",
             )
         return log
-    values = await _placeholders(cluster, job)
+    values = await placeholders(cluster, job)
     if unknown := sorted(names_in(source.file) - values.keys()):
         raise UsageError(f"{{{unknown[0]}}} has no value for {job.ref}", hint=suggest(unknown[0], values))
     if job.workdir is None and not source.file.startswith(("/", "~")):
@@ -66,12 +66,14 @@ async def candidate_files(cluster: Cluster, job: Job, *, for_several: bool) -> l
     """
     if job.workdir is None:
         return []
-    values = await _placeholders(cluster, job)
+    values = await placeholders(cluster, job)
     found: dict[str, FileEntry] = {}
     for folder in (values[OUT], ""):
+        top = LocatedLog(posixpath.join(job.workdir, folder))
+        top = (await pulled(cluster, job, top.path) if folder else None) or top
         for depth in range(1, _DEPTH + 1):
             with suppress(NotFound, ActionFailed):
-                entries = await cluster.files.find_named(posixpath.join(job.workdir, folder), _ENDINGS, depth)
+                entries = await top.files(cluster).find_named(top.path, _ENDINGS, depth)
                 found |= {posixpath.join(folder, entry.name): entry for entry in entries}
     outs = values[OUT].rpartition("-")[0] + "-"
     names = [
@@ -94,15 +96,6 @@ def _with_placeholders(name: str, values: dict[str, str]) -> str:
         if key in values:
             name = re.sub(rf"(?<![0-9.]){re.escape(values[key])}(?![0-9]|\.[0-9])", f"{{{key}}}", name)
     return name
-
-
-async def _placeholders(cluster: Cluster, job: Job) -> dict[str, str]:
-    run, part = await cluster.runs.run_of(job) or (None, None)
-    index = task_index(job.id)
-    task = str(part.number_of(index)) if part and index is not None else split_id(job.id)[1]
-    stem = run.results.out_stem if run and run.results else out_stem(JobSpec(name=job.name, command=""))
-    values = {"id": job.id, OUT: f"{stem}{parent_id_of(job.id)}" + (f"/{task}" if task else "")}
-    return values | ({"task": task} if task else {}) | dict(job.parameters or ())
 
 
 class ReadBudget(NamedTuple):
@@ -173,7 +166,13 @@ class MetricsReader:
         job, before = self.job, (str(self.problem), self.progress)
         self._read_at = None
         try:
-            await self._advance(job, changed)
+            try:
+                await self._advance(job, changed)
+            except NotFound:
+                if not (copy := self.file and await pulled(self.cluster, job, self.file.path)):
+                    raise
+                self.file = copy
+                await self._advance(job, changed)
             self.problem = None
         except SlurmtuiError as error:
             awaited = isinstance(error, NotFound) and job.active and self._reader is None
@@ -188,7 +187,7 @@ class MetricsReader:
         file = self.file = self.file or await find_source(
             self.cluster, job, self._source, search=self._budget.may_search
         )
-        reader = self._reader if self._reader and self._path == file.path else await self._open(file.path)
+        reader = self._reader if self._reader and self._path == file.path else await self._open(file)
         # Only as far as the file went at first, since a job can write faster than it is read.
         end = 0
         while True:
@@ -196,7 +195,7 @@ class MetricsReader:
             end = min(end or reader.size, reader.size)
             if piece.restart or (piece.data and self._took_last_line):
                 self._reader = None
-                reader = await self._open(file.path)
+                reader = await self._open(file)
                 changed()
                 continue
             self._unparsed = memoryview(piece.data)
@@ -217,10 +216,11 @@ class MetricsReader:
             self._unparsed = self._unparsed[_BATCH_BYTES:] or memoryview(b"")
             await yield_to_ui()
 
-    async def _open(self, path: str) -> LogReader:
-        budget, reader = self._budget, LogReader(self.cluster.files, path)
+    async def _open(self, file: LocatedLog) -> LogReader:
+        path, files = file.path, file.files(self.cluster)
+        budget, reader = self._budget, LogReader(files, path)
         parser = parser_for(path, Metrics(budget.points, budget.points_per_series, budget.wanted))
-        head = await self.cluster.files.read(path, 0, 2)
+        head = await files.read(path, 0, 2)
         if encoding_of(head.data) != "utf-8":
             raise ActionFailed(f"{path} is in UTF-16", hint="Save it as UTF-8.")
         # A table's columns are named by its latest heading, which can be anywhere.

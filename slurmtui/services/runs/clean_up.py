@@ -10,7 +10,7 @@ import posixpath
 import re
 import stat
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,13 +21,14 @@ from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job import State
 from slurmtui.model.job_id import task_ranges
-from slurmtui.model.run import Part, PullState, Run, SubmitState, UploadedFile, as_file_name, latest_attempts
+from slurmtui.model.run import Part, PullState, Run, SubmitState, UploadedFile, latest_attempts
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.host import NoShell
 from slurmtui.schedulers.base import HistoryDown
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import ResolvedJob, describe_each
+from slurmtui.services.outputs import copies, is_in
 from slurmtui.services.run_progress import folder_lock
 from slurmtui.services.runs.code import PROOF_FILE, digest_of
 from slurmtui.services.transfers.scan import is_folder
@@ -50,16 +51,6 @@ _REAL_PATHS = r"""xargs -0 sh -c 'for path; do
   (cd -P -- "$path" 2>/dev/null && printf %s "$PWD")
   printf "\0"
 done' sh"""
-
-
-def local_folder(run: Run, part: Part, source: str) -> Path:
-    """Returns the local folder for a result. A task's `{out}` goes under its number, all else by its path."""
-    assert run.results
-    folder, root = posixpath.dirname(source), Path(part.destination)
-    for start in (posixpath.join(part.workdir, f"{run.results.out_stem}{part.job_id}"), part.workdir):
-        if _is_in(folder, start):
-            return root / posixpath.relpath(folder, start)
-    return root if source == part.workdir else root / folder.lstrip("/")
 
 
 async def clean_up(cluster: Cluster, run: Run, workdir: str, last_pull: TransferReport) -> list[str]:
@@ -141,7 +132,7 @@ async def _why_in_use(cluster: Cluster, workdir: str) -> str | None:
     jobs = {job.workdir: job for job in listing.jobs if job.active and job.workdir}
     real = await real_paths(cluster, list({workdir, *jobs})) if jobs else {}
     inside = (
-        job for folder, job in jobs.items() if _is_in(real.get(folder, folder), real.get(workdir, workdir))
+        job for folder, job in jobs.items() if is_in(real.get(folder, folder), real.get(workdir, workdir))
     )
     return next((f"{job.ref} runs in it" for job in inside), None)
 
@@ -222,7 +213,7 @@ def _safe_digests(
         uploaded = uploads.get(name)
         if uploaded and (entry.link_target is not None or uploaded.size == entry.size):
             safe[name] = {uploaded.digest}
-        for copy in _copies(run, parts, name):
+        for copy in copies(run, parts, name):
             with suppress(OSError):
                 if digest := _flushed_digest(copy, entry, real):
                     safe.setdefault(name, set()).add(digest)
@@ -234,23 +225,10 @@ def _safe_digests(
     return safe
 
 
-def _copies(run: Run, parts: Sequence[Part], name: str) -> Iterator[Path]:
-    """Returns the local paths where a pull may have put this file."""
-    paths: dict[Path, None] = {}
-    for part in parts:
-        root, base = Path(part.destination), posixpath.basename(name)
-        usual = local_folder(run, part, posixpath.join(part.workdir, name)).relative_to(root) / base
-        # A folder that is pulled whole keeps its name, also `{out}` or the working directory itself.
-        in_folders = (Path(name), Path(posixpath.basename(part.workdir), name))
-        for path in (usual, *in_folders, Path("logs", base), Path("logs", name)):
-            paths |= dict.fromkeys((root / path, root / as_file_name(part.cluster) / path))
-    return iter(paths)
-
-
 def _flushed_digest(copy: Path, entry: FileEntry, real_workdir: str) -> str | None:
     found = copy.lstat()
     # Where this machine shares the cluster's disk, the copy must not be the file itself.
-    if _is_in(os.path.realpath(copy.parent), real_workdir):
+    if is_in(os.path.realpath(copy.parent), real_workdir):
         return None
     if entry.link_target is not None:
         return digest_of(copy) if stat.S_ISLNK(found.st_mode) else None
@@ -277,7 +255,3 @@ def _link_digest(entry: FileEntry) -> str | None:
 
 def _is_bytecode(entry: FileEntry) -> bool:
     return posixpath.basename(posixpath.dirname(entry.name)) == "__pycache__" and entry.name.endswith(".pyc")
-
-
-def _is_in(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")

@@ -24,8 +24,9 @@ from slurmtui.schedulers.base import HistoryDown
 from slurmtui.services.cluster import Cluster, cluster_of
 from slurmtui.services.jobs.lookup import ResolvedJob, describe_each
 from slurmtui.services.logs.locate import locate
+from slurmtui.services.outputs import local_folder
 from slurmtui.services.run_progress import pull_lock
-from slurmtui.services.runs.clean_up import clean_up, local_folder, real_paths
+from slurmtui.services.runs.clean_up import clean_up, real_paths
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.paths import expand_remote
 from slurmtui.services.workspace import Workspace

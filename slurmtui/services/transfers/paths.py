@@ -1,6 +1,7 @@
 """Finds what to transfer or list: a job's working directory, and the paths and globs in it."""
 
 import asyncio
+import glob
 import posixpath
 import re
 from collections.abc import Sequence
@@ -12,12 +13,15 @@ from slurmtui.config.paths import local_path
 from slurmtui.errors import ActionFailed, NotFound, PermissionDenied, SlurmtuiError, UsageError
 from slurmtui.model.files import FileEntry, FileKind, by_name
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import is_plain_number, split_cluster
+from slurmtui.model.job_id import is_plain_number, parent_id_of, split_cluster
+from slurmtui.model.run import job_folder
+from slurmtui.model.spec import OUT, fill_in, names_in
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.local import LocalFiles
 from slurmtui.schedulers.capabilities import FindsFolders
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
+from slurmtui.services.outputs import placeholders, pulled_copy
 from slurmtui.services.workspace import Workspace
 
 _MAGIC = re.compile(r"[*?[]")
@@ -34,13 +38,13 @@ class WholeHome(UsageError):
         )
 
 
-async def locate_job(workspace: Workspace, reference: str) -> tuple[Cluster, Job]:
+async def locate_job(workspace: Workspace, reference: str, paths: Sequence[str] = ()) -> tuple[Cluster, Job]:
     """Returns a job of which only the id and the working directory are sure to be filled in.
 
-    That saves the three round trips that `find_job` takes.
+    That saves the three round trips that `find_job` takes, unless `paths` have placeholders.
     """
     name, job_id = split_cluster(reference)
-    if name or len(workspace.clusters) == 1:
+    if (name or len(workspace.clusters) == 1) and not any(map(names_in, paths)):
         cluster = workspace.cluster(name) if name else workspace.clusters[0]
         if is_plain_number(job_id):
             await cluster.connect()
@@ -64,8 +68,40 @@ async def locate_sources(cluster: Cluster, job: Job, paths: Sequence[str]) -> li
         raise WholeHome(job)
     sources = []
     for path in paths or ["."]:
-        sources += await expand_remote(cluster, path_in_workdir(cluster, job, path), job.workdir)
+        pattern = await filled_path(cluster, job, path, is_glob=bool(_MAGIC.search(path)))
+        is_literal = names_in(path) and not _MAGIC.search(path)
+        sources += [pattern] if is_literal else await expand_remote(cluster, pattern, job.workdir)
     return sources
+
+
+async def filled_path(cluster: Cluster, job: Job, path: str, *, is_glob: bool = False) -> str:
+    """Returns the absolute path, with `{out}` and the job's parameters filled in. Other braces stay.
+
+    Raises NotFound if it has been pulled and cleaned up.
+    """
+    if names := names_in(path):
+        values = await placeholders(cluster, job)
+        if job.sweep and (of_a_task := (names - values.keys()) & {"task", *job.sweep.sweep.parameters}):
+            example = f"{job.cluster}:{parent_id_of(job.id)}_{job.sweep.share.indexes[0]}"
+            raise UsageError(
+                f"Each task of {job.ref} has its own {{{min(of_a_task)}}}",
+                hint=f"Name one task, such as {example}.",
+            )
+        path = fill_in(
+            path, {name: glob.escape(text) for name, text in values.items()} if is_glob else values
+        )
+    path = path_in_workdir(cluster, job, path)
+    if copy := await pulled_copy(cluster, job, path):
+        raise NotFound(f"{path} has been cleaned up from {cluster.name}", hint=f"It was pulled to {copy}")
+    return path
+
+
+async def default_folder(download_dir: str, cluster: Cluster, job: Job, paths: Sequence[str]) -> Path:
+    """Returns the job's local folder, or for what lies in a task's `{out}` that task's folder in it."""
+    folder = job_folder(download_dir, cluster.name, job.id)
+    if paths and all(posixpath.normpath(path).startswith(f"{{{OUT}}}/") for path in paths):
+        return folder / (await placeholders(cluster, job)).get("task", "")
+    return folder
 
 
 async def holds_home(cluster: Cluster, job: Job) -> bool:

@@ -41,7 +41,9 @@ def pull_request(cluster: Cluster, job: Job, typed: str, destination: Path) -> T
     )
 
 
-async def upload_request(cluster: Cluster, typed: str, base: Path, folder: str) -> TransferRequest:
+async def upload_request(
+    cluster: Cluster, typed: str, base: Path, folder: str, *, skips_ignored: bool = False
+) -> TransferRequest:
     """Returns a request to upload the typed paths or globs. A relative path starts at `base`."""
     cluster.refuse_if_read_only()
     if not typed.strip():
@@ -52,7 +54,11 @@ async def upload_request(cluster: Cluster, typed: str, base: Path, folder: str) 
     except NotFound:
         sources = await _existing(typed_paths(typed), base)
     return TransferRequest(
-        direction="upload", cluster=cluster.name, sources=tuple(map(str, sources)), destination=folder
+        direction="upload",
+        cluster=cluster.name,
+        sources=tuple(map(str, sources)),
+        destination=folder,
+        skips_ignored=skips_ignored,
     )
 
 

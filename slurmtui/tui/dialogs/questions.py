@@ -18,7 +18,7 @@ from slurmtui.tui.widgets.inputs import TextField
 class Ask(Dialog[Answer]):
     """Asks for one value, and stays open until `parse` accepts it."""
 
-    hints = (("Enter", "OK"), ("Esc", "Close"))
+    hints: tuple[tuple[str, str], ...] = (("Enter", "OK"), ("Esc", "Close"))
 
     @overload
     def __init__(

@@ -1,6 +1,7 @@
 """The file browser: a folder beside a preview, and the keys that act on its entries."""
 
 from collections.abc import Coroutine
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -18,13 +19,14 @@ from slurmtui.model.job import Job
 from slurmtui.services.browse.edit import Edit
 from slurmtui.services.browse.folder import LiveFolder, resolve_location
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
+from slurmtui.services.outputs import cleaned_up_note, own_out
 from slurmtui.services.table_feed import TableFeed
-from slurmtui.services.transfers.requests import destination_for, download_request, upload_request
+from slurmtui.services.transfers.requests import destination_for, download_request
 from slurmtui.tui.dialogs.questions import Ask, Confirm, ConfirmLater
 from slurmtui.tui.files.listing import Breadcrumb, FolderListing
 from slurmtui.tui.files.preview import FollowView, PreviewPane
+from slurmtui.tui.files.upload import AskUpload
 from slurmtui.tui.keys import Hints, bindings, bindings_for
 from slurmtui.tui.terminal import with_terminal
 from slurmtui.tui.theme import line
@@ -95,7 +97,7 @@ class FilesView(SideView):
         self._filter = NameFilter(placeholder="part of a name, or *.pt", compact=True, max_length=200)
         self._filter.cursor_blink = False
         self._next_location: tuple[Cluster, Job | None, str, str | None] | None = None
-        self._editing = False
+        self._prefers_out = self._editing = False
 
     @property
     def hints(self) -> Hints:
@@ -110,9 +112,20 @@ class FilesView(SideView):
         yield Horizontal(self.listing, Vertical(self._about, self._preview, id="beside"))
         yield self.bars.hints
 
-    def open_at(self, cluster: Cluster, job: Job | None, folder: str, name: str | None = None) -> None:
-        """Sets the folder to open. Call it before the view is shown."""
-        self._next_location = (cluster, job, folder, name)
+    def open_at(
+        self,
+        cluster: Cluster,
+        job: Job | None,
+        folder: str,
+        name: str | None = None,
+        *,
+        prefers_out: bool = False,
+    ) -> None:
+        """Sets the folder to open. Call it before the view is shown.
+
+        With `prefers_out` it goes on to the task's `{out}`, if it has one.
+        """
+        self._next_location, self._prefers_out = (cluster, job, folder, name), prefers_out
 
     def on_screen_resume(self) -> None:
         if self._next_location:
@@ -120,7 +133,19 @@ class FilesView(SideView):
             self.listing.set_job(job)
             self.listing.go(cluster, folder, name)
             self._go_to_listing()
+            if job and self._prefers_out:
+                self.run_worker(self._go_to_out(cluster, job), group="out", exclusive=True)
         self.listing.set_awake(True)
+
+    async def _go_to_out(self, cluster: Cluster, job: Job) -> None:
+        opened = self.listing.folder
+        # The listing says so if the cluster cannot be reached.
+        with suppress(SlurmtuiError):
+            if out := await own_out(cluster, job):
+                if self.listing.folder is opened:
+                    self.listing.go(cluster, out)
+            elif note := await cleaned_up_note(cluster, job):
+                toast(self, note)
 
     def on_screen_suspend(self) -> None:
         self.listing.set_awake(False)
@@ -261,11 +286,8 @@ class FilesView(SideView):
 
     def action_upload(self) -> None:
         if folder := self.listing.folder:
-            here = current_folder()
-            text = f"Files, folders or patterns on this machine, from {here}\n"
-            text += f"They go to {folder.cluster.name}:{folder.path}"
             self.app.push_screen(
-                Ask("Upload", text, lambda typed: upload_request(folder.cluster, typed, here, folder.path)),
+                AskUpload(folder.cluster, folder.path),
                 lambda request: (
                     self.transfers.add(folder.cluster, request, then=lambda _: folder.reload())
                     if request

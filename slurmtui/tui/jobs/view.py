@@ -191,7 +191,7 @@ class JobsView(JobsScreen, inherit_bindings=False):
             self._files_tab.current,
         )
         if self.focused is not self._files_tab:
-            self._transfers.offer_workdir(cluster, job)
+            self._transfers.offer_download(cluster, job)
         elif folder and entry:
             destination = destination_for(self._transfers.download_dir, cluster, job, folder.path)
             self._transfers.start(cluster, folder.path_of(entry), destination)

@@ -77,6 +77,7 @@ class LogTab(LogLines):
         parts = [
             "stderr" if live.stderr else "",
             "" if not file.guess else f"a guess, 1 of {len(file.others) + 1}" if file.others else "a guess",
+            "pulled copy" if file.is_pulled else "",
             "changed after the job" if file.changed_since else "",
             f"{live.restart[0]} {time.strftime('%H:%M', time.localtime(live.restart[1]))}"
             if live.restart
@@ -156,7 +157,9 @@ class LogTab(LogLines):
             copy_with_toast(self, printable(command), f"`{command}`, as this log is not a file")
 
     def action_save_log(self) -> None:
-        if self.live and self.window:
+        if self.live and self.live.file and self.live.file.is_pulled:
+            toast(self, f"It is already on this machine: {self.live.file.path}")
+        elif self.live and self.window:
             self._transfers.start(
                 self.live.cluster, self.window.path, self._transfers.folder_for(self.live.job)
             )
@@ -165,7 +168,7 @@ class LogTab(LogLines):
         if self.live and self.window:
             # The app's worker, as the terminal must come back even if this job leaves the grid.
             self.app.run_worker(
-                self._toast_errors(with_terminal(self, partial(page, self.live.cluster, self.window.path)))
+                self._toast_errors(with_terminal(self, partial(page, self.window.files, self.window.path)))
             )
 
     def action_pick_log(self) -> None:
@@ -261,7 +264,7 @@ class LogTab(LogLines):
             return False
         within = range(window.size if origin is None else origin) if last else range(origin or 0, window.size)
         found = await find(
-            live.cluster, window.path, search, within, last=last, progress=self._show_search_progress
+            window.files, window.path, search, within, last=last, progress=self._show_search_progress
         )
         if found is not None:
             self.show_match(found)

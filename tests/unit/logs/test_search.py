@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -94,6 +93,5 @@ async def test_a_match_is_found_where_two_spans_meet(tmp_path, distance, last):
     size = 6 << 20
     offset = size - distance - 6 if last else distance
     (tmp_path / "log").write_bytes(b"." * offset + b"Needle" + b"." * (size - offset - 6))
-    cluster = SimpleNamespace(files=LocalFiles("here"))
-    arguments = (cluster, str(tmp_path / "log"), search_for("Needle"), range(size))
+    arguments = (LocalFiles("here"), str(tmp_path / "log"), search_for("Needle"), range(size))
     assert await find(*arguments, last=last, progress=lambda _: None) == offset
