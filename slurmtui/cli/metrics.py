@@ -1,16 +1,14 @@
 """The `metrics` and `links` commands."""
 
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from slurmtui.cli.invocation import cluster_option, finish, run
-from slurmtui.cli.output import print_data, print_notes, print_table, show_progress, warn
+from slurmtui.cli.invocation import cluster_option, finish, json_option, run
+from slurmtui.cli.output import print_data, print_json, print_notes, print_table, show_progress, warn
 from slurmtui.errors import ActionFailed, NotFound, UsageError
-from slurmtui.model.job import Job
-from slurmtui.model.job_id import in_array
 
 if TYPE_CHECKING:
     from slurmtui.services.metrics.collector import MetricsCollector
@@ -27,8 +25,9 @@ if TYPE_CHECKING:
 @click.option(
     "-m", "--metric", "picked", metavar="METRIC", multiple=True, help="Print only this metric. Repeatable."
 )
+@click.option("--rank", "ranked", metavar="METRIC", help="Rank the configurations by this metric.")
 @click.option(
-    "--rank", "ranked", metavar="METRIC", help="Rank the configurations by this metric's last value."
+    "--by", type=click.Choice(["last", "best"]), help="Rank by the last value (default), or the best reached."
 )
 @click.option(
     "--best",
@@ -41,6 +40,8 @@ if TYPE_CHECKING:
     multiple=True,
     help="Average over this parameter instead of the seed. Repeatable.",
 )
+@click.option("--as-named", is_flag=True, help="Read the named attempts, even where they were rerun.")
+@json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print every point, or the ranking, as CSV.")
 @click.option("-o", "--output", metavar="FILE", help="Save that CSV in a file.")
 @click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
@@ -51,27 +52,27 @@ def metrics(
     stderr: bool,
     picked: tuple[str, ...],
     ranked: str | None,
+    by: str | None,
     best: str | None,
     over: tuple[str, ...],
+    as_named: bool,
+    as_data: bool,
     as_csv: bool,
     output: str | None,
     overwrite: bool,
 ) -> None:
     """Print the numbers that jobs report, such as a loss.
 
-    A sweep's tasks that differ only in their seed are merged into one configuration.
+    Each task counts once, by its latest attempt. A sweep's tasks that differ only in their seed are merged.
     """
     from slurmtui.services.metrics import compare as tables
     from slurmtui.services.metrics.compare import save_table
     from slurmtui.services.metrics.reader import Source
 
-    if path is not None and (stderr or not path.strip()):
-        raise UsageError("--from needs a file, and cannot be used with --stderr", hint="Name one source.")
-    if (best and ranked is None) or (picked and ranked is not None):
-        raise UsageError("--best needs --rank, and cannot be used with --metric", hint="Try --rank loss.")
+    _refuse_conflicts(click.get_current_context().params)
     asked, is_ranking = (picked, False) if ranked is None else ((ranked,), True)
     source = Source(path, stderr)
-    collector, sweep_notes = run(lambda workspace: _collect(workspace, jobs, source, asked, is_ranking))
+    collector, sweep_notes = run(lambda space: _collect(space, jobs, source, asked, is_ranking, as_named))
     wanted = _metrics_to_show(collector, asked, is_ranking)
     _refuse_unknown(collector, wanted, over)
     name_notes = [
@@ -79,22 +80,38 @@ def metrics(
     ]
     notes = collector.notes + name_notes + sweep_notes
     if is_ranking:
-        ranked_groups, ranking_notes = _rank(collector, wanted[0], over, best)
+        ranked_groups, ranking_notes = _rank(collector, wanted[0], over, best, by == "best")
+        data = tables.ranking_json(ranked_groups)
         table, rows = tables.ranking(ranked_groups), tables.ranking_rows(ranked_groups, wanted[0])
         notes += ranking_notes
     else:
         groups = collector.groups(wanted, over)
+        data = tables.overview_json(groups, wanted)
         table, rows = tables.overview(groups, wanted), tables.merged_rows(groups, wanted)
         if collector.is_thinned and (as_csv or output is not None):
             notes.append("Long curves are downsampled to evenly spaced points")
     if output is not None:
         warn(f"Saved {save_table(rows, output, overwrite=overwrite)}")
+    elif as_data:
+        print_json(data)
     elif as_csv:
         sys.stdout.buffer.writelines(line.encode() for line in tables.csv_lines(rows))
     else:
         print_table([[title.upper() for title in table[0]], *table[1:]])
     print_notes(notes)
     finish(_exit_code(collector, wanted, is_ranking))
+
+
+def _refuse_conflicts(given: Mapping[str, Any]) -> None:
+    path, is_ranking = given["path"], given["ranked"] is not None
+    if path is not None and (given["stderr"] or not path.strip()):
+        raise UsageError("--from needs a file, and cannot be used with --stderr", hint="Name one source.")
+    if (given["best"] and not is_ranking) or (given["picked"] and is_ranking):
+        raise UsageError("--best needs --rank, and cannot be used with --metric", hint="Try --rank loss.")
+    if given["by"] and not is_ranking:
+        raise UsageError("--by needs --rank", hint=f"Try --rank loss --by {given['by']}.")
+    if given["as_data"] and (given["as_csv"] or given["output"] is not None):
+        raise UsageError("--json cannot be used with --csv or --output", hint="Choose one format.")
 
 
 def _metrics_to_show(collector: "MetricsCollector", asked: Sequence[str], is_ranking: bool) -> list[str]:
@@ -123,7 +140,7 @@ def _refuse_unknown(collector: "MetricsCollector", wanted: Sequence[str], over: 
 
 
 def _rank(
-    collector: "MetricsCollector", metric: str, over: Sequence[str], best: str | None
+    collector: "MetricsCollector", metric: str, over: Sequence[str], best: str | None, by_best: bool
 ) -> tuple[list["RankedGroup"], list[str]]:
     """Returns the configurations, best first, and the notes on that ranking."""
     from slurmtui.services.metrics.compare import higher_is_better, rank
@@ -134,7 +151,7 @@ def _rank(
     if not best:
         first, other = ("highest", "lowest") if highest_first else ("lowest", "highest")
         notes.append(f"The {first} {metric} is first; --best {other} reverses the order")
-    return rank(groups, metric, highest_first=highest_first), notes
+    return rank(groups, metric, highest_first=highest_first, by_best=by_best), notes
 
 
 def _exit_code(collector: "MetricsCollector", wanted: Sequence[str], is_ranking: bool) -> int:
@@ -166,25 +183,18 @@ async def _collect(
     source: "Source",
     wanted: tuple[str, ...],
     is_ranking: bool,
+    as_named: bool,
 ) -> tuple["MetricsCollector", list[str]]:
-    """Reads the jobs' metrics. Returns the collector, and notes on a sweep's arrays that were not named."""
-    from slurmtui.services.jobs.arrays import part_in
+    """Reads the jobs' metrics. Returns the collector, and notes on jobs of their runs that were not named."""
     from slurmtui.services.jobs.lookup import all_found, find_jobs
     from slurmtui.services.metrics.collector import POINTS_TO_PRINT, MetricsCollector
-    from slurmtui.services.metrics.ranking import with_whole_sweeps
+    from slurmtui.services.metrics.ranking import latest_of_each_task
 
     found = all_found(await find_jobs(workspace, references))
-    found, notes = await with_whole_sweeps(workspace, found) if is_ranking else (found, [])
-    jobs: dict[str, Job] = {}
-    for resolved in found:
-        # A record of pending tasks can hold more than were named.
-        named = (
-            part_in(job, resolved.job_id) if in_array(resolved.job_id) else job for job in resolved.records
-        )
-        jobs |= {job.ref: job for job in named if job}
-
-    sweeps = {job.sweep.sweep.task_count for job in jobs.values() if job.sweep}
-    count = sum(job.task_count for job in jobs.values() if job.sweep)
+    by_job, notes = await latest_of_each_task(workspace, found, whole_runs=is_ranking, as_named=as_named)
+    jobs = [job for records in by_job for job in records]
+    sweeps = {job.sweep.sweep.task_count for job in jobs if job.sweep}
+    count = sum(job.task_count for job in jobs if job.sweep)
     if not is_ranking and count < max(sweeps, default=0):
         notes.append(f"These are {count:,} of the sweep's {max(sweeps):,} tasks")
 
@@ -193,7 +203,7 @@ async def _collect(
 
     collector = MetricsCollector(
         workspace,
-        list(jobs.values()),
+        jobs,
         source,
         changed,
         points=POINTS_TO_PRINT,

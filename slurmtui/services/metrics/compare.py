@@ -76,6 +76,10 @@ class RankedGroup(NamedTuple):
     diverged: int
     """The number of runs whose last value is NaN or infinite."""
     remarks: str
+    value: Summary
+    """What it is ranked by: `last` or `best`."""
+    jobs: list[Job]
+    """Its tasks, the best first."""
 
 
 def group_runs(members: Sequence[Member], seeds: Collection[str] = ()) -> list[Group]:
@@ -139,28 +143,46 @@ def higher_is_better(metric: str) -> bool:
     return bool(_HIGHER_IS_BETTER.search(metric)) and not re.search("(?i)loss|err", metric)
 
 
-def rank(groups: Sequence[Group], metric: str, *, highest_first: bool) -> list[RankedGroup]:
-    """Sorts the groups by the mean of their runs' last values. A group with a diverged run comes after."""
+def rank(
+    groups: Sequence[Group], metric: str, *, highest_first: bool, by_best: bool = False
+) -> list[RankedGroup]:
+    """Sorts the groups by the mean of their runs' last values, or of the best that each reached.
+
+    By the last, a group with a diverged run comes after the others.
+    """
+    sign = -1 if highest_first else 1
+
+    def best_of(series: Series) -> float:
+        return series.highest if highest_first else series.lowest
+
+    def member_order(member: Member) -> float:
+        series = member.series.get(metric)
+        value = math.nan if series is None else best_of(series) if by_best else series.last
+        return sign * value if math.isfinite(value) else math.inf
+
     ranked = []
     for group in groups:
         all_series = group.series_of(metric)
         last = mean_and_spread([series.last for series in all_series])
-        best = mean_and_spread([series.highest if highest_first else series.lowest for series in all_series])
-        diverged = len(all_series) - last.runs
-        states = count_states(
-            [member.job for member in group.members if member.job.state is not State.COMPLETED]
-        )
-        ran = [member for member in group.members if not member.has_not_started]
-        counts = {"NaN or inf": diverged, f"did not report {metric}": len(ran) - len(all_series)}
-        counts |= {state.lower().replace("_", " "): count for state, count in states.items()}
-        remarks = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-        ranked.append(RankedGroup(group, last, best if best.runs else mean_and_spread([]), diverged, remarks))
+        best = mean_and_spread([best_of(series) for series in all_series])
+        best, diverged = best if best.runs else mean_and_spread([]), len(all_series) - last.runs
+        jobs = [member.job for member in sorted(group.members, key=member_order)]
+        remarks = _remarks(group, metric, diverged)
+        ranked.append(RankedGroup(group, last, best, diverged, remarks, best if by_best else last, jobs))
 
     def order(entry: RankedGroup) -> tuple[bool, bool, float]:
-        mean = entry.last.mean if entry.last.runs else 0
-        return not entry.last.runs, bool(entry.diverged), -mean if highest_first else mean
+        mean = entry.value.mean if entry.value.runs else 0
+        return not entry.value.runs, bool(entry.diverged) and not by_best, sign * mean
 
     return sorted(ranked, key=order)
+
+
+def _remarks(group: Group, metric: str, diverged: int) -> str:
+    states = count_states([member.job for member in group.members if member.job.state is not State.COMPLETED])
+    ran = [member for member in group.members if not member.has_not_started]
+    counts = {"NaN or inf": diverged, f"did not report {metric}": len(ran) - len(group.series_of(metric))}
+    counts |= {state.lower().replace("_", " "): count for state, count in states.items()}
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
 
 # Tables, to print or to save as CSV
@@ -188,18 +210,59 @@ def overview(groups: Sequence[Group], metrics: Sequence[str]) -> list[list[str]]
 
 
 def ranking(ranked: Sequence[RankedGroup]) -> list[list[str]]:
-    """Returns the ranking as a table to print."""
-    return [["#", "Configuration", "Last", "Best", "Runs", "Remarks"]] + [
+    """Returns the ranking as a table to print. Of a configuration's tasks it names the best."""
+    return [["#", "Configuration", "Last", "Best", "Runs", "Task", "Remarks"]] + [
         [
-            str(position) if entry.last.runs else "-",
+            str(position) if entry.value.runs else "-",
             entry.group.label,
             str(entry.last) if entry.last.runs or entry.diverged else "-",
             str(entry.best) if entry.best.runs else "-",
             str(entry.last.runs + entry.diverged),
+            short_id(entry.jobs[0].ref),
             entry.remarks,
         ]
         for position, entry in enumerate(ranked, 1)
     ]
+
+
+def ranking_json(ranked: Sequence[RankedGroup]) -> list[dict[str, object]]:
+    return [
+        _group_json(entry.group)
+        | {
+            "value": _finite(entry.value.mean),
+            "std": _finite(entry.value.spread),
+            "last": _finite(entry.last.mean),
+            "best": _finite(entry.best.mean),
+            "best_task": entry.jobs[0].ref if entry.value.runs else None,
+            "remarks": entry.remarks,
+        }
+        for entry in ranked
+    ]
+
+
+def overview_json(groups: Sequence[Group], metrics: Sequence[str]) -> list[dict[str, object]]:
+    """Returns an object for each group and metric."""
+    return [
+        _group_json(group)
+        | {
+            "metric": metric,
+            "last": _finite(mean_and_spread([series.last for series in all_series]).mean),
+            "lowest": _finite(mean_and_spread([series.lowest for series in all_series]).lowest),
+            "highest": _finite(mean_and_spread([series.highest for series in all_series]).highest),
+            "points": sum(series.count for series in all_series),
+        }
+        for group in groups
+        for metric in metrics
+        if (all_series := group.series_of(metric))
+    ]
+
+
+def _group_json(group: Group) -> dict[str, object]:
+    return {"parameters": dict(group.parameters), "tasks": [member.job.ref for member in group.members]}
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
 
 
 def merged_rows(groups: Sequence[Group], metrics: Sequence[str]) -> Iterator[Row]:
@@ -224,7 +287,7 @@ def ranking_rows(ranked: Sequence[RankedGroup], metric: str) -> Iterator[Row]:
         last: Summary | Row = entry.last if entry.last.runs or entry.diverged else [None] * 4 + [0]
         best = entry.best.mean if entry.best.runs else None
         yield [
-            position if entry.last.runs else None,
+            position if entry.value.runs else None,
             *_label_cells(entry.group, names),
             metric,
             *last,

@@ -8,39 +8,83 @@ from collections.abc import Mapping, Sequence
 from slurmtui.base.text import counted, first_few
 from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import group_id, in_array, parent_id_of, short_id, task_ranges
+from slurmtui.model.job_id import group_id, in_array, natural_order, parent_id_of, short_id, task_ranges
 from slurmtui.services.jobs.arrays import is_shared, joined_id, part_in
 from slurmtui.services.jobs.lookup import ResolvedJob
 from slurmtui.services.logs.locate import NoLogFolder, NoOutputYet
 from slurmtui.services.metrics.collector import MetricsCollector
 from slurmtui.services.metrics.reader import MetricsReader
 from slurmtui.services.metrics.series import MOST_NAMES
-from slurmtui.services.runs.attempts import find_latest
+from slurmtui.services.runs.attempts import LatestAttempts, find_latest
 from slurmtui.services.workspace import Workspace
 
 _MOST_NAMED = 5
 _LONGEST_HINT = 200
 
 
-async def with_whole_sweeps(
-    workspace: Workspace, named: Sequence[ResolvedJob]
-) -> tuple[list[ResolvedJob], list[str]]:
-    """Expands each job array of a sweep to the whole sweep. Also returns a note if that added others."""
-    found: dict[str, ResolvedJob] = {}
-    for resolved in named:
-        if _ref(resolved) not in found:
-            found |= {_ref(array): array for array in (await find_latest(workspace, resolved)).complete()}
-    others = [ref for ref in found if ref not in set(map(_ref, named))]
-    notes = [f"Included the rest of the sweep: {', '.join(first_few(others, _MOST_NAMED))}"] if others else []
-    return list(found.values()), notes
+async def latest_of_each_task(
+    workspace: Workspace, named: Sequence[ResolvedJob], *, whole_runs: bool = True, as_named: bool = False
+) -> tuple[list[list[Job]], list[str]]:
+    """Returns the latest attempt at each named task, once, by job. Also a note on jobs that this added.
+
+    With `whole_runs`, a whole job stands for its whole run. With `as_named`, no other attempt is taken.
+    Raises unless every task is accounted for.
+    """
+    found: dict[str, list[Job]] = {}
+    covered: set[str] = set()
+    for resolved in (each for each in named if _array_ref(each.records[0]) not in covered):
+        latest = (
+            LatestAttempts([resolved])
+            if as_named
+            else await find_latest(workspace, resolved, whole_run=whole_runs)
+        )
+        for each in latest.complete():
+            # A record of pending tasks can hold more than were named.
+            own = [part_in(job, each.job_id) if in_array(each.job_id) else job for job in each.records]
+            ref = _array_ref(each.records[0])
+            found[ref] = _with_the_others(found.get(ref, []), [job for job in own if job])
+            covered |= {ref} if whole_runs and not in_array(resolved.job_id) else set()
+    asked = {_array_ref(resolved.records[0]) for resolved in named}
+    others = ", ".join(first_few([ref for ref in found if ref not in asked], _MOST_NAMED))
+    notes = [f"Each task counts by its latest attempt in the run. Included {others}"] if others else []
+    return [records for records in found.values() if records], notes
 
 
-def as_listed_now(resolved: ResolvedJob, listed: Sequence[Job]) -> list[Job]:
-    """Returns the job's tasks, each with its record from `listed` where it has one."""
-    wanted = joined_id(resolved.job_id, (job.id for job in resolved.records))
-    newer = [part for job in listed if (part := part_in(job, wanted))]
-    have = joined_id(resolved.job_id, (job.id for job in newer))
-    return newer + [part for job in resolved.records if (part := part_in(job, have, inverse=True))]
+def without_earlier_attempts(jobs: Sequence[Job]) -> Sequence[Job]:
+    """Returns the records without those of tasks that a later job among them, of the same run, has too."""
+    by_job: dict[tuple[str, object], dict[str, list[Job]]] = {}
+    for job in jobs:
+        if job.run:
+            tasks = (job.run, job.sweep and job.sweep.share)
+            by_job.setdefault(tasks, {}).setdefault(_array_ref(job), []).append(job)
+    if all(len(attempts) == 1 for attempts in by_job.values()):
+        return jobs
+    kept = [job for job in jobs if not job.run]
+    for attempts in by_job.values():
+        newest, *earlier = sorted(attempts.values(), key=_submit_order, reverse=True)
+        for records in earlier if in_array(newest[0].id) else ():
+            newest = _with_the_others(newest, records)
+        kept += newest
+    return kept
+
+
+def _submit_order(records: Sequence[Job]) -> tuple[int, tuple[int, ...]]:
+    return min(job.key[2] or 0 for job in records), natural_order(records[0].id)
+
+
+def as_listed_now(records: Sequence[Job], listed: Sequence[Job]) -> list[Job]:
+    """Returns one job's records, with a task's own from `listed` where it has one."""
+    ref, wanted = _array_ref(records[0]), joined_id("0", (job.id for job in records))
+    same = [job for job in listed if _array_ref(job) == ref]
+    newer = [part for job in same if (part := part_in(job, wanted) if in_array(job.id) else job)]
+    return _with_the_others(newer, records)
+
+
+def _with_the_others(first: Sequence[Job], second: Sequence[Job]) -> list[Job]:
+    """Returns the first records, and those tasks of the second whose indexes they lack."""
+    have, ids = joined_id("0", (job.id for job in first)), {job.id for job in first}
+    rest = (part_in(job, have, inverse=True) for job in second if job.id not in ids)
+    return [*first, *filter(None, rest)]
 
 
 def why_not_ranked(collector: MetricsCollector, metric: str) -> ActionFailed | None:
@@ -111,8 +155,8 @@ def tasks_without(collector: MetricsCollector, metric: str) -> list[str]:
     return [f"Ranked {total - counts.total():,} of {total:,} tasks: {parts}"] if parts else []
 
 
-def _ref(resolved: ResolvedJob) -> str:
-    return f"{resolved.cluster.name}:{resolved.job_id}"
+def _array_ref(job: Job) -> str:
+    return f"{job.cluster}:{parent_id_of(job.id)}"
 
 
 def _command(job: Job) -> str:

@@ -19,6 +19,7 @@ from slurmtui.model.run import UNTAGGED, Part, Run, SubmitState, latest_attempts
 from slurmtui.services.cluster import Cluster, cluster_of
 from slurmtui.services.jobs.arrays import part_in
 from slurmtui.services.jobs.lookup import ResolvedJob, describe
+from slurmtui.services.jobs.requeues import earlier_attempts
 from slurmtui.services.run_progress import describe_parts
 from slurmtui.services.workspace import Workspace
 
@@ -91,6 +92,26 @@ async def find_attempts(workspace: Workspace, named: ResolvedJob) -> list[Job]:
     return await asyncio.gather(
         *(attempt(part, indexes or ()) for part, indexes in shared if indexes or part == own)
     )
+
+
+async def attempt_history(workspace: Workspace, named: ResolvedJob) -> tuple[list[Job], list[str]]:
+    """Returns the attempts that `find_attempts` does and their requeues, with notes on what is not known."""
+    jobs, notes = await find_attempts(workspace, named), []
+    earlier: dict[str, list[Job]] = {}
+    # An array is not requeued as a whole.
+    single = [] if named.tasks else [job for job in jobs if job.state is not State.UNKNOWN]
+    for name in dict.fromkeys(job.cluster for job in single):
+        try:
+            found = await earlier_attempts(
+                workspace.cluster(name), [job for job in single if job.cluster == name]
+            )
+            earlier |= {f"{name}:{job_id}": before for job_id, before in found.items()}
+        except SlurmtuiError as error:
+            notes.append(f"Attempts before a requeue may be missing: {error.title}")
+    for job in jobs if not notes else ():
+        if job in single and (lost := (job.restarts or 0) - len(earlier.get(job.ref, ()))) > 0:
+            notes.append(f"{job.ref} has no record of {counted(lost, 'earlier attempt')}")
+    return [attempt for job in jobs for attempt in (*earlier.get(job.ref, ()), job)], notes
 
 
 async def adopt(cluster: Cluster, job: Job) -> tuple[Run, Part]:

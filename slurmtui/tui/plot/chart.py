@@ -167,12 +167,24 @@ class Scene(NamedTuple):
     highest_first: bool
     covers_all: bool
     """Whether every task is included. If not, no group may be called better than another."""
+    by_best: bool = False
+
+    def ranking(self) -> list[RankedGroup]:
+        return rank(self.groups, self.metrics[0], highest_first=self.highest_first, by_best=self.by_best)
 
 
-def lay_out(scene: Scene, width: int, height: int) -> list[Line]:
-    """Returns the tab's lines: the ranking table, or the charts with their legend."""
+class Layout(NamedTuple):
+    """The Plot tab's lines."""
+
+    lines: list[Line]
+    rows: Sequence[RankedGroup] = ()
+    """What its last lines stand for, if it is a ranking."""
+
+
+def lay_out(scene: Scene, width: int, height: int) -> Layout:
+    """Lays out the ranking table, or the charts with their legend."""
     width = max(width - 1, 20)
-    ranked = rank(scene.groups, scene.metrics[0], highest_first=scene.highest_first)
+    ranked = scene.ranking()
     if not scene.covers_all:
         indexes = {id(group): index for index, group in enumerate(scene.groups)}
         ranked.sort(key=lambda item: (not item.last.runs, indexes[id(item.group)]))
@@ -183,21 +195,23 @@ def lay_out(scene: Scene, width: int, height: int) -> list[Line]:
         order = "highest" if scene.highest_first else "lowest"
         title: Line = [
             (scene.metrics[0], "accent"),
-            (f"  {order} first, by the mean of the last values", "muted"),
+            (f"  {order} first, by the mean of the {'best' if scene.by_best else 'last'} values", "muted"),
         ]
-        lines = [title, *notes, *_table(ranked, width)]
+        lines = [title, *notes, *_table(ranked, width, by_best=scene.by_best)]
     else:
         lines = [*_with_legend(scene, ranked, width, height - len(notes)), *notes]
-    return [[(" ", "plain"), *fitted(line, width)] for line in lines]
+    return Layout([[(" ", "plain"), *fitted(line, width)] for line in lines], ranked if scene.ranked else ())
 
 
-def _table(ranked: Sequence[RankedGroup], width: int) -> list[Line]:
+def _table(ranked: Sequence[RankedGroup], width: int, *, by_best: bool) -> list[Line]:
     rows = [[printable(cell) for cell in row] for row in ranking(ranked)]
     if not any(item.remarks for item in ranked):
         rows[0][-1] = ""
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     widths[1] = max(min(widths[1], 20), widths[1] - max(0, sum(widths) + 2 * len(widths) - width))
-    tones: list[Tone] = ["muted", "plain", "plain", "muted", "muted", "warning"]
+    tones: list[Tone] = ["muted", "plain", "plain", "muted", "muted", "muted", "warning"]
+    if by_best:
+        tones[2:4] = "muted", "plain"
     return [
         [
             part

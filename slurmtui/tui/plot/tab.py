@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from rich.segment import Segment
 from rich.style import Style
@@ -20,8 +20,9 @@ from textual.strip import Strip
 from slurmtui.config.keys import Scope
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import split_id
+from slurmtui.model.job_id import in_array, parent_id_of, split_id
 from slurmtui.model.run import job_folder
+from slurmtui.services.jobs.arrays import joined_id
 from slurmtui.services.jobs.schedule import wait_at_most
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.keys import Hints, bindings, key_labels
@@ -30,8 +31,8 @@ from slurmtui.tui.toasts import toast
 from slurmtui.tui.widgets.lines import LineView
 
 if TYPE_CHECKING:
-    from slurmtui.services.jobs.lookup import ResolvedJob
     from slurmtui.services.metrics.collector import MetricsCollector
+    from slurmtui.services.metrics.compare import RankedGroup
     from slurmtui.services.metrics.reader import Source
     from slurmtui.tui.plot.chart import Colour, Line, Scene
 
@@ -42,6 +43,15 @@ _MAX_CACHED = 3
 _CURVES, _RANKED, _REVERSED = range(3)
 
 
+class _Runs(NamedTuple):
+    """The latest attempt at each task of the runs that are ranked."""
+
+    refs: list[str]
+    """What was looked up."""
+    by_job: list[list[Job]]
+    notes: list[str]
+
+
 class PlotTab(LineView):
     """The tab that plots or ranks metrics, and follows them as they are written."""
 
@@ -49,6 +59,11 @@ class PlotTab(LineView):
 
     label = "Plot"
     scope = Scope.PLOT
+    COMPONENT_CLASSES: ClassVar[set[str]] = {"plot--cursor"}
+    DEFAULT_CSS = """
+    PlotTab > .plot--cursor { background: $foreground 8%; }
+    PlotTab:focus > .plot--cursor { background: $primary 30%; }
+    """
     placeholder = "Curves of a job's metrics appear here."
 
     def __init__(self, workspace: Workspace, tasks_beside: Callable[[Job], Sequence[Job]]) -> None:
@@ -57,8 +72,8 @@ class PlotTab(LineView):
         self._workspace = workspace
         self._tasks_beside = tasks_beside
         self._selection: Selection | None = None
-        self._sweeps: tuple[list[ResolvedJob], list[str]] | None = None
-        """All the job arrays of the visible sweeps, and notes about that. None until they are ranked."""
+        self._runs: _Runs | None = None
+        """None until they are ranked."""
         self._selection_key: object = None
         self._sources: dict[str, Source] = {}
         """The chosen sources by job name, since another run of the same thing writes to the same place."""
@@ -70,14 +85,19 @@ class PlotTab(LineView):
         self._mode = _CURVES
         self._lacking = ""
         self._lines: list[Line] = []
+        self._rows: Sequence[RankedGroup] = ()
+        self._cursor = 0
+        self._by_best = False
         self._outdated, self._redraw_now = asyncio.Event(), asyncio.Event()
 
     @property
     def hints(self) -> Hints:
         rank = ("rank", ("Rank", "Reverse", "Curves")[self._mode])
         return (
-            *(("back", "Back"), ("next_metric", "Next"), ("pick_metrics", "Metrics"), rank),
-            *(() if self._mode else (("log_scale", "Scale"),)),
+            ("back", "Back"),
+            *((("open", "Go to task"),) if self._rows else ()),
+            *(("next_metric", "Next"), ("pick_metrics", "Metrics"), rank),
+            ("rank_by", "By last" if self._by_best else "By best") if self._mode else ("log_scale", "Scale"),
             ("plot_source", "Source"),
             *(("export_metrics", "CSV"), ("zoom", "Zoom"), ("links", "Links")),
         )
@@ -103,21 +123,27 @@ class PlotTab(LineView):
     def _jobs(self) -> Sequence[Job]:
         selection = self._selection
         jobs = (selection.marked or selection.records or [selection.writer]) if selection else ()
-        if self._sweeps is None:
+        if len(jobs) < 2 and self._runs is None:
             return jobs
-        from slurmtui.services.metrics.ranking import as_listed_now
+        from slurmtui.services.metrics.ranking import as_listed_now, without_earlier_attempts
 
-        tasks = (as_listed_now(array, self._tasks_beside(array.records[0])) for array in self._sweeps[0])
-        return [*(job for job in jobs if not job.sweep), *chain.from_iterable(tasks)]
+        if self._runs is None:
+            return without_earlier_attempts(jobs)
+        tasks = (as_listed_now(own, self._tasks_beside(own[0]) or jobs) for own in self._runs.by_job)
+        return [*(job for job in jobs if not job.run), *chain.from_iterable(tasks)]
 
     @property
-    def _sweep_arrays(self) -> list[str]:
-        """The refs of the visible sweeps' job arrays. Empty if only some of their tasks were picked."""
+    def _run_refs(self) -> list[str]:
+        """The refs of the compared jobs that are in a run, or of their marked tasks. Empty under a filter."""
         selection = self._selection
-        if selection is None or selection.marked_in_part or (selection.unfiltered and not selection.marked):
+        if selection is None or (selection.unfiltered and not selection.marked):
             return []
-        jobs = selection.marked or selection.records
-        return list(dict.fromkeys(f"{job.cluster}:{job.array_id}" for job in jobs if job.sweep))
+        ids: dict[str, list[str]] = {}
+        for job in selection.marked or selection.records:
+            if job.run:
+                ids.setdefault(f"{job.cluster}:{parent_id_of(job.id)}", []).append(job.id)
+        in_part = selection.marked_in_part
+        return [joined_id(ref, own) if in_part and in_array(own[0]) else ref for ref, own in ids.items()]
 
     def show_job(self, selection: Selection | None) -> None:
         self._selection = selection
@@ -125,8 +151,9 @@ class PlotTab(LineView):
         if selection and selection.marked:
             # An array's records change as its tasks start, and the cursor does not matter.
             selection_key = frozenset((job.cluster, split_id(job.id)[0]) for job in selection.marked)
-        if self._sweeps and (selection_key != self._selection_key or not self._sweep_arrays):
-            self._sweeps = None
+        if self._runs and (selection_key != self._selection_key or self._runs.refs != self._run_refs):
+            self._runs = None
+            self._outdated.set()
         if selection_key != self._selection_key:
             self._selection_key, self._mode, self._lacking, self._saves_once_read = (
                 selection_key,
@@ -144,7 +171,7 @@ class PlotTab(LineView):
     def reload(self) -> None:
         if self.collector:
             self.collector.retry()
-            self._sweeps = None
+            self._runs = None
             self._redraw()
 
     def on_resize(self) -> None:
@@ -155,7 +182,35 @@ class PlotTab(LineView):
             return self.placeholder_line(y)
         index = y + self.scroll_offset.y
         line = self._lines[index] if index < len(self._lines) else []
-        return Strip([Segment(text, self._style(colour)) for text, colour in line])
+        if not self._rows or index != self._cursor_line:
+            return Strip([Segment(text, self._style(colour)) for text, colour in line])
+        under = Style(bgcolor=self.get_component_rich_style("plot--cursor").bgcolor)
+        line = [("▌", "accent"), *line[1:]]
+        return Strip([Segment(text, self._style(colour) + under) for text, colour in line])
+
+    @property
+    def chosen_task(self) -> Job | None:
+        """The best task of the configuration under the ranking's cursor."""
+        return self._rows[self._cursor].jobs[0] if self._rows else None
+
+    @property
+    def _cursor_line(self) -> int:
+        return len(self._lines) - len(self._rows) + self._cursor
+
+    def move(self, lines: int) -> None:
+        if not self._rows:
+            return super().move(lines)
+        self._cursor = max(0, min(self._cursor + lines, len(self._rows) - 1))
+        line, top = self._cursor_line, self.scroll_offset.y if self._cursor else 0
+        super().move(min(max(top, line - self.page_height + 1), line) - self.scroll_offset.y)
+        self.refresh()
+        return None
+
+    def action_rank_by(self) -> None:
+        if self._mode:
+            self._by_best = not self._by_best
+            self.move(-self.virtual_size.height)
+            self._redraw()
 
     def action_next_metric(self) -> None:
         self._step(1)
@@ -196,7 +251,7 @@ class PlotTab(LineView):
             self.run_worker(ask(self._selection, self.collector.source, self._jobs))
 
     def action_export_metrics(self) -> None:
-        from slurmtui.services.metrics.compare import merged_rows, rank, ranking_rows
+        from slurmtui.services.metrics.compare import merged_rows, ranking_rows
         from slurmtui.tui.plot.dialogs import offer_to_save
 
         if not (names := self._names_or_warn()) or (collector := self.collector) is None:
@@ -213,9 +268,8 @@ class PlotTab(LineView):
             toast(self, f"There is no ranking to save.\n{refusal.title}", "warning")
             return
         if scene.ranked:
-            ranked = rank(scene.groups, scene.metrics[0], highest_first=scene.highest_first)
             name, what = "ranking.csv", f"The ranking by {scene.metrics[0]}"
-            rows = partial(ranking_rows, ranked, scene.metrics[0])
+            rows = partial(ranking_rows, scene.ranking(), scene.metrics[0])
         else:
             name, what = "curves.csv", "The curves of every metric, with seeds merged"
             rows = partial(merged_rows, collector.groups(names), names)
@@ -264,7 +318,7 @@ class PlotTab(LineView):
                 self._drawn_in_part = True
                 await wait_at_most(_WAIT_FOR_NEW_TASKS, self._redraw_now)
             try:
-                found_more = await self._load_whole_sweeps()
+                found_more = await self._load_whole_runs()
             except SlurmtuiError as error:
                 self._show([], str(error))
                 self._redraw_now.clear()
@@ -285,7 +339,8 @@ class PlotTab(LineView):
                 self._show([], str(refusal))
             elif names:
                 size = self.scrollable_content_region.size
-                self._show(await asyncio.to_thread(lay_out, self._scene(collector, names), *size))
+                layout = await asyncio.to_thread(lay_out, self._scene(collector, names), *size)
+                self._show(layout.lines, rows=layout.rows)
             elif collector.progress < 1:
                 self._show([], f"Reading {collector.source}")
                 continue
@@ -295,21 +350,21 @@ class PlotTab(LineView):
             pause = max(_MIN_PAUSE, _PAUSE_PER_SECOND_DRAWN * (clock() - began) * bool(self._lines))
             await wait_at_most(pause, self._redraw_now)
 
-    async def _load_whole_sweeps(self) -> bool:
-        """Looks up the whole of each sweep to be ranked. Returns whether that found other job arrays."""
+    async def _load_whole_runs(self) -> bool:
+        """Looks up the latest attempts of each run to be ranked. Returns whether that found other jobs."""
         from slurmtui.services.jobs.lookup import all_found, find_jobs
-        from slurmtui.services.metrics.ranking import with_whole_sweeps
+        from slurmtui.services.metrics.ranking import latest_of_each_task
 
-        if not (self._mode and self._sweeps is None and (refs := self._sweep_arrays)):
+        if not (self._mode and self._runs is None and (refs := self._run_refs)):
             return False
-        self._show([], "Looking up every task of the sweep")
-        sweeps = await with_whole_sweeps(self._workspace, all_found(await find_jobs(self._workspace, refs)))
-        if refs != self._sweep_arrays or self.collector is None:
+        self._show([], "Looking up every task of the run")
+        found = await latest_of_each_task(self._workspace, all_found(await find_jobs(self._workspace, refs)))
+        if refs != self._run_refs or self.collector is None:
             return False
-        self._sweeps = sweeps
-        if not sweeps[1]:
+        self._runs = _Runs(refs, *found)
+        if not self._runs.notes:
             self.collector.update_jobs(self._jobs)
-        return bool(sweeps[1])
+        return bool(self._runs.notes)
 
     def _scene(self, collector: "MetricsCollector", names: Sequence[str]) -> "Scene":
         from slurmtui.services.metrics.compare import higher_is_better
@@ -323,7 +378,7 @@ class PlotTab(LineView):
             notes.append(f"Only the tasks that match the filter, of {selection.unfiltered.total():,}")
         elif part := self._why_only_a_part():
             notes.append(part.title)
-        notes += self._sweeps[1] if self._sweeps else []
+        notes += self._runs.notes if self._runs else []
         if self._mode:
             notes += tasks_without(collector, shown[0])
         return Scene(
@@ -335,6 +390,7 @@ class PlotTab(LineView):
             ranked=self._mode != _CURVES,
             highest_first=higher_is_better(shown[0]) != (self._mode == _REVERSED),
             covers_all=not self._why_not_ranked(collector, shown[0]),
+            by_best=self._by_best and self._mode != _CURVES,
         )
 
     def _why_not_ranked(self, collector: "MetricsCollector", metric: str) -> SlurmtuiError | None:
@@ -349,16 +405,23 @@ class PlotTab(LineView):
         """
         from slurmtui.services.metrics.ranking import why_only_a_part
 
+        if self._mode and self._runs is None and self._run_refs:
+            return SlurmtuiError("Not every task of the run has been found")
         if (selection := self._selection) is None or selection.marked_in_part:
             return None
-        if self._mode and self._sweeps is None and self._sweep_arrays:
-            return SlurmtuiError("Not every task of the sweep has been found")
-        if selection.marked or self._sweeps:
+        if self._runs:
+            # The tasks of those runs were looked up, and are all there.
+            return why_only_a_part([job for job in self._jobs if not job.run], selection.listed_since)
+        if selection.marked:
             return why_only_a_part(self._jobs, selection.listed_since)
         task_count = selection.unfiltered.total() if selection.unfiltered else None
         return why_only_a_part(selection.records, selection.listed_since, task_count)
 
-    def _show(self, lines: "list[Line]", placeholder: str = "") -> None:
+    def _show(self, lines: "list[Line]", placeholder: str = "", rows: "Sequence[RankedGroup]" = ()) -> None:
+        # The cursor stays on its configuration as the ranks change, unless it is on the winner.
+        label = self._rows[self._cursor].group.label if self._rows and self._cursor else None
+        self._rows = rows
+        self._cursor = next((index for index, row in enumerate(rows) if row.group.label == label), 0)
         if (lines, placeholder) != (self._lines, self.placeholder):
             self._lines, self.placeholder = lines, placeholder
             self.virtual_size = Size(0, len(lines))

@@ -147,13 +147,13 @@ async def test_any_array_of_a_sweep_over_three_clusters_ranks_all_of_it_or_nothi
         result = laptop.run("metrics", *named, "--rank", "loss", "--csv")
         rows = [(row["width"], row["mean"], row["runs"]) for row in rows_of(result.stdout)]
         assert rows == [("1", "2", "2"), ("5", "6", "2"), ("7", "8", "2")]
-        assert f"rest of the sweep: {second}" in result.stderr
+        assert f"Included {second}" in result.stderr
     async with laptop.app((80, 24)) as user:
         await user.go_to(first)
         await user.press("m")
         await user.see("only 2 of the sweep's 6 tasks")
         await user.press(">")
-        await user.see("1 width=1 2 ± 1.4", "3 width=7", f"rest of the sweep: {second}, {third}")
+        await user.see("1 width=1 2 ± 1.4", "3 width=7", f"Included {second}, {third}")
     laptop.configure("alpha", "beta")
     refused = laptop.run("metrics", first, "--rank", "loss", code=1)
     assert third in refused.stderr and not refused.stdout

@@ -19,12 +19,15 @@ from slurmtui.services.metrics.compare import (
     merged,
     merged_rows,
     overview,
+    overview_json,
     rank,
     ranking,
+    ranking_json,
     ranking_rows,
     save_table,
 )
 from slurmtui.services.metrics.links import open_link
+from slurmtui.services.metrics.ranking import without_earlier_attempts
 from slurmtui.services.metrics.series import Metrics
 from slurmtui.tui.plot.chart import FAINT, Scene, lay_out
 
@@ -40,7 +43,7 @@ def run(values, name="sweep", metric="loss", **parameters):
 
 def picture(members, size=(80, 12), metric="loss", **options):
     options = {"log": False, "ranked": False, "highest_first": False, "covers_all": True} | options
-    return lay_out(Scene(group_runs(members), [metric], [], [], **options), *size)
+    return lay_out(Scene(group_runs(members), [metric], [], [], **options), *size).lines
 
 
 def as_text(lines):
@@ -70,7 +73,7 @@ def test_a_configuration_that_diverged_ranks_after_those_that_did_not():
     finals = {"lucky": (0.1, math.nan), "dead": (math.inf,), "poor": (5, 7), "good": (1, 3)}
     members = [run([9, last], lr=lr, seed=0) for lr, lasts in finals.items() for last in lasts]
     groups = group_runs([run([], lr="silent"), *members])
-    assert ranking(rank(groups, "loss", highest_first=False))[1:] == [
+    assert [row[:5] + row[6:] for row in ranking(rank(groups, "loss", highest_first=False))[1:]] == [
         ["1", "lr=good", "2 ± 1.4", "2 ± 1.4", "2", ""],
         ["2", "lr=poor", "6 ± 1.4", "6 ± 1.4", "2", ""],
         ["3", "lr=lucky", "0.1", "4.55 ± 6.3", "2", "1 NaN or inf"],
@@ -79,6 +82,26 @@ def test_a_configuration_that_diverged_ranks_after_those_that_did_not():
     ]
     assert rank(groups, "loss", highest_first=True)[0].group.label == "lr=poor"
     assert [higher_is_better(name) for name in ("val_acc", "top5", "reward_loss", "ppl")] == [1, 1, 0, 0]
+
+
+def test_by_the_best_value_a_run_that_diverged_later_can_win_and_names_its_best_task():
+    members = [run([9, 5], lr="a", seed=0), run([1, math.nan], lr="a", seed=1), run([9, 4], lr="b", seed=0)]
+    ranked = ranking_json(rank(group_runs(members), "loss", highest_first=False, by_best=True))
+    assert [(row["parameters"], row["value"], row["best_task"]) for row in ranked] == [
+        ({"lr": "a"}, 3, members[1].job.ref),
+        ({"lr": "b"}, 4, members[2].job.ref),
+    ]
+    assert overview_json(group_runs(members[1:2]), ["loss"])[0]["last"] is None
+
+
+def test_of_marked_attempts_at_one_task_only_the_latest_is_drawn():
+    def job(job_id, run, submit):
+        return Job(cluster="a", id=job_id, name="x", state=State.FAILED, run=run, submit=submit)
+
+    jobs = [job("9_[0-3]", "r", 1), job("10_1", "r", 1), job("12_3", "r", 2), job("11_1", "other", 2)]
+    jobs += [job("20", "single", 3), job("21", "single", 4), job("22", None, 5)]
+    kept = {each.id for each in without_earlier_attempts(jobs)}
+    assert kept == {"9_[0,2]", "10_1", "12_3", "11_1", "21", "22"}
 
 
 def test_no_cell_of_the_csv_is_a_formula_or_an_escape():
