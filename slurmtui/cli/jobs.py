@@ -113,32 +113,34 @@ def status(job: str) -> None:
 @json_option
 def info(job: str, as_data: bool) -> None:
     """Print a job's details, and why it is pending or failed."""
+    from slurmtui.model.attempt_list import attempts_json, attempts_sections
     from slurmtui.model.explanation import Explanation
     from slurmtui.model.job_info import headline, sections
     from slurmtui.model.launch import Launch
     from slurmtui.services.explain import explain_job
     from slurmtui.services.jobs.lookup import Need, ResolvedJob, find_job
-    from slurmtui.services.runs.attempts import rest_of_sweeps
+    from slurmtui.services.runs.attempts import attempt_history, rest_of_sweeps
     from slurmtui.services.runs.launch import find_launch
 
-    async def work(workspace: "Workspace") -> tuple[ResolvedJob, Explanation, Launch]:
+    async def work(workspace: "Workspace") -> tuple[ResolvedJob, Explanation, Launch, list[Job]]:
         resolved = await find_job(workspace, job, Need.FIGURES)
         why, notes = await explain_job(resolved)
         launch, missing = await find_launch(workspace, resolved)
-        notes = tuple(dict.fromkeys(notes + missing))
+        attempts, lost = await attempt_history(workspace, resolved)
+        notes = tuple(dict.fromkeys((*notes, *missing, *lost)))
         print_notes([*notes, *await rest_of_sweeps(workspace, [resolved.summary])])
-        return resolved, why, launch
+        return resolved, why, launch, attempts
 
-    resolved, why, launch = run(work)
+    resolved, why, launch, attempts = run(work)
     found = resolved.summary
     if as_data:
-        print_json(as_json(found) | why.as_json() | launch.as_json())
+        print_json(as_json(found) | why.as_json() | launch.as_json() | {"attempts": attempts_json(attempts)})
         return
     print_data(headline(found, why.headline, resolved.tasks))
     fix = [f"`slurmtui mend {found.ref}`: {why.fix.wording('this job')}"] if why.fix else []
     for text in (*why.lines, *fix):
         print_data(f"  {text}")
-    groups = sections(found, resolved.cluster.home, why.events, launch)
+    groups = attempts_sections(attempts) + sections(found, resolved.cluster.home, why.events, launch)
     width = max(len(label) for _, rows in groups for label, _ in rows)
     for title, rows in groups:
         print_data("")

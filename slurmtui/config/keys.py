@@ -92,6 +92,7 @@ ACTIONS = {
     "plot_source": Action(Scope.PLOT, "e", "plot the log, or a CSV or JSONL file"),
     "log_scale": Action(Scope.PLOT, "=", "logarithmic scale (on/off)"),
     "rank": Action(Scope.PLOT, ">", "rank a sweep: best first, worst first, off"),
+    "rank_by": Action(Scope.PLOT, "b", "rank by the last value, or the best reached"),
     "export_metrics": Action(Scope.PLOT, "d", "save the table as CSV"),
     "enter_folder": Action(Scope.FILES, "l,right", "enter the folder, or view the file"),
     "leave_folder": Action(Scope.FILES, "h,left,backspace", "go to the parent folder"),

@@ -23,7 +23,7 @@ def attempts_json(attempts: Sequence[Job]) -> list[dict[str, object]]:
     ]
 
 
-def attempts_sections(attempts: Sequence[Job], notes: Sequence[str]) -> list[Section]:
+def attempts_sections(attempts: Sequence[Job], notes: Sequence[str] = ()) -> list[Section]:
     """Returns the section that lists the attempts, oldest first, or none if there is only one."""
     if len(attempts) < 2 and not notes:
         return []

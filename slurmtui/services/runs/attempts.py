@@ -67,22 +67,24 @@ async def find_latest(workspace: Workspace, named: ResolvedJob, *, whole_run: bo
     return latest
 
 
-async def find_attempts(workspace: Workspace, named: ResolvedJob) -> list[Job]:
+async def find_attempts(workspace: Workspace, named: ResolvedJob, *, is_whole: bool = True) -> list[Job]:
     """Returns a record of each job that was an attempt at the named task, oldest first.
 
     For a whole array these are the arrays that have any of its tasks. What cannot be read is UNKNOWN, and
-    its `note` says why. Requeues are attempts within one of these jobs.
+    its `note` says why. Requeues are attempts within one of these jobs. Unless `named` `is_whole`, with all
+    its records, it is looked up too.
     """
     if not (found := await _parts_beside(named)):
         return [named.summary]
     own, parts = found
     numbers = _numbers_named(named, own, whole_run=False)
+    asks_again = not is_whole and any(part.is_rerun for part in parts)
 
     async def attempt(part: Part, indexes: Collection[int | None]) -> Job:
         some = sorted(index for index in indexes if index is not None) if in_array(named.job_id) else []
         job_id = task_id(part.job_id, some[0]) if len(some) == 1 else group_id(part.job_id, some)
         job_id = job_id if some else part.job_id
-        answer = await _look_up(workspace, part, None, job_id) if part != own else named
+        answer = await _look_up(workspace, part, None, job_id) if part != own or asks_again else named
         if isinstance(answer, ResolvedJob):
             return answer.summary
         name = named.records[0].name
@@ -94,9 +96,14 @@ async def find_attempts(workspace: Workspace, named: ResolvedJob) -> list[Job]:
     )
 
 
-async def attempt_history(workspace: Workspace, named: ResolvedJob) -> tuple[list[Job], list[str]]:
+async def attempt_history(
+    workspace: Workspace, named: ResolvedJob, *, is_whole: bool = True
+) -> tuple[list[Job], list[str]]:
     """Returns the attempts that `find_attempts` does and their requeues, with notes on what is not known."""
-    jobs, notes = await find_attempts(workspace, named), []
+    try:
+        jobs, notes = await find_attempts(workspace, named, is_whole=is_whole), []
+    except ActionFailed as error:
+        jobs, notes = [named.summary], [error.title]
     earlier: dict[str, list[Job]] = {}
     # An array is not requeued as a whole.
     single = [] if named.tasks else [job for job in jobs if job.state is not State.UNKNOWN]

@@ -16,11 +16,13 @@ from slurmtui.base.text import printable
 from slurmtui.config.keys import Scope
 from slurmtui.errors import ConnectionLost, SlurmtuiError
 from slurmtui.model.job import FAILED_STATES, Job
+from slurmtui.model.job_id import parent_id_of
 from slurmtui.model.job_info import Section, headline, sections
 from slurmtui.model.job_report import cause_or_explanation, format_state_counts
 from slurmtui.model.launch import Launch
+from slurmtui.model.pool import is_worker
 from slurmtui.services.explain import Explainer
-from slurmtui.services.jobs.filter import NoteOf
+from slurmtui.services.workspace import Workspace
 from slurmtui.tui.keys import Hints
 from slurmtui.tui.pane import Selection
 from slurmtui.tui.theme import Cell, Tone
@@ -41,10 +43,12 @@ class InfoTab(LineView):
     hints: Hints = (("back", "Back"), ("zoom", "Zoom"))
     placeholder = "A job's details appear here."
 
-    def __init__(self, explainer: Explainer, note_of: NoteOf, fix_key: str) -> None:
+    def __init__(self, workspace: Workspace, explainer: Explainer, fix_key: str) -> None:
         super().__init__()
         self._explainer = explainer
-        self._note_of = note_of
+        self._workspace = workspace
+        self._note_of = workspace.run_notes.of
+        self._attempts: list[Section] = []
         self._launches: dict[object, Launch] = {}
         self._fix_key = fix_key
         self._selection: Selection | None = None
@@ -87,6 +91,7 @@ class InfoTab(LineView):
         self._selection, self._job, self._shown = selection, job, shown
         if about != self._asked_about:
             self._asked_about, self._why, self._facts, self._events = about, None, [], ()
+            self._attempts = []
             self.reload()
         elif is_stale or (self._awaits_connection and selection and selection.cluster.connected):
             self.reload()
@@ -97,6 +102,24 @@ class InfoTab(LineView):
         self._asked_at, self._awaits_connection = time.monotonic(), False
         self._explain(self._selection)
         self._find_launch(self._selection)
+        self._find_attempts(self._selection)
+
+    @work(exclusive=True, group="attempts")
+    async def _find_attempts(self, selection: Selection | None) -> None:
+        from slurmtui.model.attempt_list import attempts_sections
+        from slurmtui.services.jobs.lookup import ResolvedJob
+        from slurmtui.services.runs.attempts import attempt_history
+
+        if selection is None or is_worker(selection.writer):
+            return
+        if not selection.cluster.connected:
+            self._awaits_connection = True
+            return
+        job = selection.writer if selection.records else selection.job
+        named = ResolvedJob(selection.cluster, parent_id_of(job.id) if selection.records else job.id, [job])
+        found = await attempt_history(self._workspace, named, is_whole=not selection.records)
+        self._attempts = attempts_sections(*found)
+        self.on_resize()
 
     @work(exclusive=True, group="launch")
     async def _find_launch(self, selection: Selection | None) -> None:
@@ -148,7 +171,7 @@ class InfoTab(LineView):
         lines += ([("  ", "plain"), *fact] for fact in _paragraphs(self._facts, width - 2))
         launch = self._launches.get(_launch_key(selection)) or Launch(command=job.command)
         launch = replace(launch, note=self._note_of(selection.writer))
-        groups = sections(job, selection.cluster.home, self._events, launch)
+        groups = self._attempts + sections(job, selection.cluster.home, self._events, launch)
         blocks = [_block(section, width) for section in groups]
         return lines + _side_by_side(blocks, width)
 

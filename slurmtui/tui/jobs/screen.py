@@ -75,7 +75,7 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         self._filter_bar = FilterBar(self._workspace.run_notes.of)
         self._log_tab, self._info_tab, self._files_tab = (
             LogTab(self._transfers),
-            InfoTab(monitor.explainer, self._workspace.run_notes.of, self._bars.key("cure")),
+            InfoTab(self._workspace, monitor.explainer, self._bars.key("cure")),
             FilesTab(),
         )
         self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace, self._table.tasks_beside)
