@@ -6,6 +6,7 @@ All of it is stored by field name, so a field with a default can be added withou
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -29,6 +30,17 @@ class PullSpec(Struct, frozen=True, kw_only=True):
     clean_up: bool = False
 
 
+class FormValues(Struct, frozen=True, kw_only=True):
+    """A launch as the submit form holds it."""
+
+    kind: str
+    values: dict[str, str]
+    """The fields that are not empty."""
+    path: str
+    rest: dict[str, Any] = {}
+    """The job file that it was loaded from, and the keys of that which the form has no field for."""
+
+
 class Run(Struct, frozen=True, kw_only=True):
     """What the parts of a run share. A rerun adds a part, unless it is given other inputs."""
 
@@ -39,6 +51,9 @@ class Run(Struct, frozen=True, kw_only=True):
     results: PullSpec | None = None
     code_copy: str | None = None
     """The local folder from which its code was uploaded, which is there only during the submit."""
+    form: FormValues | None = None
+    records: tuple[str, ...] = ()
+    """The names of other machines' records of it that have been read."""
 
 
 class UploadedFile(Struct, frozen=True, array_like=True):
@@ -103,6 +118,8 @@ class Part(Struct, frozen=True, kw_only=True):
     """The folder for its results. A rerun of some tasks has that of the others."""
     pull: PullState = PullState.NONE
     cleaned_up: bool = False
+    is_from_record: bool = False
+    """Whether another machine submitted it. This one never pulls it or cleans up after it."""
 
     @property
     def ref(self) -> str:
