@@ -45,13 +45,18 @@ def read_config(file: LocalPath | None, clusters: Clusters | None) -> tuple[Conf
 
 
 async def read_request(
-    job: Submittable, workdir: str | None, arguments: Sequence[str], native_options: Sequence[str]
+    job: Submittable,
+    workdir: str | None,
+    code: LocalPath | None,
+    arguments: Sequence[str],
+    native_options: Sequence[str],
 ) -> PlanRequest:
     def request_for(file: str, *, on_cluster: bool = False) -> SubmitRequest:
         return SubmitRequest(
             file=file,
             on_cluster=on_cluster,
             workdir=None if workdir is None else checked_text("workdir", workdir),
+            code=None if code is None else checked_text("code", code),
             arguments=_checked_arguments("arguments", arguments),
             native_options=_checked_arguments("native_options", native_options),
         )

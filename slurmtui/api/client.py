@@ -135,6 +135,7 @@ class AsyncClient:
         *,
         cluster: str | None = None,
         workdir: str | None = None,
+        code: LocalPath | None = None,
         arguments: Sequence[str] = (),
         native_options: Sequence[str] = (),
         allow_large_code: bool = False,
@@ -142,8 +143,9 @@ class AsyncClient:
         """Submit a script's or job file's path, a ScriptText, a RemoteScript, or a job file as a dict.
 
         `cluster` is needed where there are several. `workdir` is a folder there, `arguments` go to the
-        script, and `native_options` to the scheduler. Code above 100 MiB or 5,000 files is uploaded only
-        with `allow_large_code`. After Uncertain, or if the call is interrupted, there may be a job.
+        script, and `native_options` to the scheduler. `code` is a local folder, in an uploaded copy of which
+        the job runs. Above 100 MiB or 5,000 files that needs `allow_large_code`.
+        After Uncertain, or if the call is interrupted, there may be a job.
         If only some arrays of a sweep were submitted, the error's `job` is the handle on those.
         """
         if cluster is None and len(self._clusters) > 1:
@@ -158,7 +160,7 @@ class AsyncClient:
             return True
 
         async def work() -> AsyncJob:
-            request = await read_request(job, workdir, arguments, native_options)
+            request = await read_request(job, workdir, code, arguments, native_options)
             download_dir = self._workspace.config.download_dir
             submitter = Submitter(
                 [chosen], request, download_dir, may_upload=may_upload, owed=self._pull_state

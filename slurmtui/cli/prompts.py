@@ -92,6 +92,14 @@ async def confirm(question: str) -> bool:
     )
 
 
+async def ask(question: str, hint: str) -> str:
+    """Returns the answer in lower case. `hint` says how to answer without a terminal."""
+    if not sys.stdin.isatty():
+        raise UsageError("There is no terminal to confirm on", question, hint)
+    answer = await _read_line(sys.stdin.fileno(), sys.stderr.fileno(), f"{printable(question)} ")
+    return (answer or "").strip().lower()
+
+
 def _is_yes(answer: str) -> bool:
     return answer.strip().lower() in ("y", "yes")
 

@@ -14,8 +14,11 @@ from slurmtui.errors import ActionFailed, NameTaken, UsageError
 
 if TYPE_CHECKING:
     from slurmtui.services.cluster import Cluster
-    from slurmtui.services.submit.plan import PlanRequest, SubmitPlan
+    from slurmtui.services.submit.plan import MissingWorkdir, PlanRequest, SubmitPlan
+    from slurmtui.services.submit.rerun import Rerun
     from slurmtui.services.workspace import Workspace
+
+_MOST_LISTED = 20
 
 _follow_option = click.option(
     "--follow",
@@ -32,6 +35,7 @@ _follow_option = click.option(
     "--args", "arguments", metavar="TEXT", default="", help="The script's arguments, quoted as in a shell."
 )
 @click.option("--workdir", metavar="DIR", help="Run in this folder of the cluster.")
+@click.option("--code", metavar="DIR", help="Upload a snapshot of this local folder, and run in it.")
 @_follow_option
 @click.option("--dry-run", is_flag=True, help="Print the files, script and tasks without submitting.")
 @click.option("--replace", is_flag=True, help="On Kubernetes, first delete a job of the same name.")
@@ -42,6 +46,7 @@ def submit(
     remote: str | None,
     arguments: str,
     workdir: str | None,
+    code: str | None,
     follow: bool,
     dry_run: bool,
     replace: bool,
@@ -73,6 +78,7 @@ def submit(
         file=file,
         on_cluster=bool(remote),
         workdir=workdir,
+        code=code,
         native_options=native_options,
         arguments=script_arguments,
     )
@@ -98,6 +104,8 @@ def submit(
 @click.argument("native_options", nargs=-1, metavar="[-- NATIVE_OPTIONS]")
 @click.option("--failed", is_flag=True, help="Rerun only the run's tasks whose latest attempt failed.")
 @click.option("--more", is_flag=True, help="Double the time or memory that the job ran out of.")
+@click.option("--new-code", is_flag=True, help="Use the code and script as they are now.")
+@click.option("--same-code", is_flag=True, help="Use the code and script as they were.")
 @click.option("--inexact", is_flag=True, help="Rerun even if the original options are uncertain.")
 @_follow_option
 @yes_option
@@ -106,6 +114,8 @@ def rerun(
     native_options: tuple[str, ...],
     failed: bool,
     more: bool,
+    new_code: bool,
+    same_code: bool,
     inexact: bool,
     follow: bool,
     yes: bool,
@@ -113,20 +123,27 @@ def rerun(
     """Submit a job again, and print the new cluster:id.
 
     Uses its original script, folder and options. NATIVE_OPTIONS are added to those.
+    If the code or script has changed, it lists the files and asks which to use. With --yes, it uses the same.
     """
     from slurmtui.services.jobs.lookup import find_job
     from slurmtui.services.runs.attempts import rest_of_sweeps
-    from slurmtui.services.submit.plan import PlanRequest
     from slurmtui.services.submit.rerun import prepare_rerun
     from slurmtui.services.submit.rerun_failed import prepare_failed
+
+    if new_code and same_code:
+        raise UsageError("Both --new-code and --same-code were given", hint="Keep one of them.")
 
     async def work(workspace: "Workspace") -> int:
         named = await find_job(workspace, job)
         prepared = await (prepare_failed(workspace, named) if failed else prepare_rerun(named))
-        source = prepared.origin(only_failed=failed, more=more, options=native_options)
+        is_new = await _wants_new_code(prepared, True if new_code else False if same_code else None, yes=yes)
+        if is_new is None:
+            warn("Nothing was submitted.")
+            return 1
+        source = prepared.origin(only_failed=failed, more=more, options=native_options, new_code=is_new)
         submission = source.submission
         what = f"{prepared.failed_summary} of " if failed and prepared.failed else ""
-        warn(printable(f"Rerun of {what}{prepared.job.ref} in {submission.place}:"))
+        warn(printable(f"Rerun of {what}{prepared.job.ref} in {source.place}:"))
         warn(f"  {printable(submission.as_words)}")
         for warning in (
             *prepared.warnings,
@@ -143,9 +160,31 @@ def rerun(
             )
         if not yes and not await _confirm_submit("Submit it?"):
             return 1
-        return await _submit(workspace, [prepared.cluster], PlanRequest(origin=source), follow=follow)
+        return await _submit(workspace, [prepared.cluster], source.request(), follow=follow, yes=yes)
 
     finish(run(work))
+
+
+async def _wants_new_code(rerun: "Rerun", chosen: bool | None, *, yes: bool) -> bool | None:
+    """Lists what has changed, and returns whether to read the code anew, or None if the user declines."""
+    from slurmtui.cli.prompts import ask
+
+    changes, lost = rerun.all_changes, rerun.lost_snapshot
+    if changes:
+        warn(printable(changes.summary + (f", in {changes.source.code}:" if changes.files else ":")))
+        for text in changes.lines(_MOST_LISTED):
+            warn(f"  {printable(text)}")
+    if chosen is not None:
+        # Where nothing has changed, a new upload is the same code.
+        return chosen or bool(lost and not changes and not changes.unknown)
+    if lost or not changes:
+        return False
+    if yes:
+        warn("This uses the same code as before. Add --new-code for the code as it is now.")
+        return False
+    hint = "Add --new-code or --same-code, and --yes to confirm."
+    # Not n, which is also no.
+    return {"new": True, "same": False}.get(await ask("Rerun with which code? [new/same]", hint))
 
 
 async def _confirm_submit(question: str) -> bool:
@@ -175,6 +214,12 @@ async def _submit(
     async def may_upload(size_warning: str) -> bool:
         return yes or await _confirm_submit(f"{size_warning} Upload it?")
 
+    async def may_make(missing: "MissingWorkdir") -> bool:
+        missing.hint = "Create the working directory first, or add --yes to have it created."
+        if yes:
+            warn(printable(f"Creating {missing.path} on {missing.cluster.name}"))
+        return yes or (sys.stdin.isatty() and await confirm(f"{missing.title}. Create it?"))
+
     async def may_replace(taken: NameTaken) -> bool:
         return replace or (sys.stdin.isatty() and await confirm(f"{taken.title}. {taken.detail} Replace it?"))
 
@@ -183,6 +228,7 @@ async def _submit(
         request,
         workspace.config.download_dir,
         may_upload=may_upload,
+        may_make=may_make,
         may_replace=may_replace,
         accepted=lambda result: print_data(result.ref),
     )

@@ -65,6 +65,19 @@ class UploadedFile(Struct, frozen=True, array_like=True):
     """The SHA-256 of a file in hex, or `-> TARGET` for a link."""
 
 
+class Source(Struct, frozen=True, kw_only=True):
+    """The paths that a job's script and code were read from, so that a rerun can look for changes."""
+
+    script: str = ""
+    script_on_cluster: bool = False
+    code: str = ""
+    """The local folder of which the job's working directory is a snapshot."""
+    include: tuple[str, ...] = ()
+    input_files: tuple[str, ...] = ()
+    job_file: str = ""
+    job_file_digest: str = ""
+
+
 class SubmitState(StrEnum):
     """How far a part's submit has got."""
 
@@ -120,6 +133,9 @@ class Part(Struct, frozen=True, kw_only=True):
     cleaned_up: bool = False
     is_from_record: bool = False
     """Whether another machine submitted it. This one never pulls it or cleans up after it."""
+    source: Source | None = None
+    code_copy: str | None = None
+    """As `Run.code_copy`, for a rerun with new code."""
 
     @property
     def ref(self) -> str:
@@ -184,6 +200,16 @@ def latest_attempts(parts: Sequence[Part]) -> dict[int | None, tuple[Part, int |
         if part.sent is SubmitState.ACCEPTED
         for index in part.tasks
     }
+
+
+def snapshot_tag(parts: Sequence[Part], workdir: str) -> str | None:
+    """Returns the tag of the submit that uploaded a run's folder, if any can have.
+
+    That tag ends the folder's name, is in its marker file, and is the key of its uploaded files.
+    """
+    first = next((part for part in parts if part.workdir == workdir), None)
+    tags = (first.submit, first.run) if first else ()
+    return next((tag for tag in tags if workdir.endswith(tag)), None)
 
 
 def job_folder(download_dir: str, cluster: str, job_id: str) -> Path:

@@ -109,11 +109,15 @@ async def _resolve(cluster: Cluster, run: Run, parts: list[Part], warn: Callable
     uncertain = [part for part in parts if not part.is_resolved]
     if uncertain:
         cluster.runs.lookup_failed_at[uncertain[0].submit] = time.monotonic()
-    if run.code_copy and Path(run.code_copy).name.endswith(run.tag):
-        await asyncio.to_thread(shutil.rmtree, run.code_copy, ignore_errors=True)
+    if (copy := _code_copy(run, parts[0])) and Path(copy).name.endswith(parts[0].submit):
+        await asyncio.to_thread(shutil.rmtree, copy, ignore_errors=True)
     if parts != before or warnings:
         warn("\n".join([_report(run, parts), *warnings]))
         await cluster.runs.store.save(*parts)
+
+
+def _code_copy(run: Run, part: Part) -> str | None:
+    return part.code_copy if part.is_rerun else run.code_copy
 
 
 async def _looked_up(cluster: Cluster, part: Part, parts: Sequence[Part], warnings: list[str]) -> Part:
@@ -147,7 +151,7 @@ def _report(run: Run, parts: Sequence[Part]) -> str:
     text = f'The submit of "{run.name}" at {when} was interrupted. '
     if all(part.sent is SubmitState.NEVER for part in parts):
         first = parts[0]
-        has_code = run.code_copy and first.submit == run.tag
+        has_code = _code_copy(run, first)
         return (
             text
             + f"No job was created on {first.cluster}."

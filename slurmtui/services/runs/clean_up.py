@@ -21,12 +21,12 @@ from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job import State
 from slurmtui.model.job_id import task_ranges
-from slurmtui.model.run import Part, PullState, Run, SubmitState, UploadedFile, latest_attempts
+from slurmtui.model.run import Part, PullState, Run, SubmitState, UploadedFile, latest_attempts, snapshot_tag
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.host import NoShell
 from slurmtui.schedulers.base import HistoryDown
-from slurmtui.services.cluster import Cluster
+from slurmtui.services.cluster import Cluster, cluster_of
 from slurmtui.services.jobs.lookup import ResolvedJob, describe_each
 from slurmtui.services.outputs import copies, is_in
 from slurmtui.services.run_progress import folder_lock
@@ -54,23 +54,46 @@ done' sh"""
 
 
 async def clean_up(cluster: Cluster, run: Run, workdir: str, last_pull: TransferReport) -> list[str]:
-    """Removes what is proven to be safe, if the run is over. Returns messages for the user."""
-    store, location = cluster.runs.store, f"{cluster.name}:{workdir}"
+    """Removes what is proven to be safe, if the run is over. Returns messages for the user.
+
+    `workdir` has just been pulled. The run's other snapshots on the cluster may have waited for that.
+    """
+    store = cluster.runs.store
     async with store.claims.holding(folder_lock(run.tag)):
         all_parts = await store.parts_of(run.tag)
         if not all_parts or not store.is_saved(run.tag):
-            return [f"Kept {location}, as its run could not be recorded on this machine"]
-        parts = [part for part in all_parts if part.workdir == workdir]
-        try:
-            if why := await _why_to_keep(cluster, all_parts, parts, last_pull):
-                return [f"Kept {location}, as {why}"]
-            cluster.refuse_if_read_only()
-            left = await _remove_proven(
-                cluster, run, [part for part in parts if part.sent is SubmitState.ACCEPTED]
-            )
-        except (ActionFailed, NotFound, NoShell, HistoryDown) as error:
-            is_gone = isinstance(error, NotFound) and all(part.cleaned_up for part in parts)
-            return [] if is_gone else [f"Kept {location}, as {error.title[:1].lower()}{error.title[1:]}"]
+            return [f"Kept {cluster.name}:{workdir}, as its run could not be recorded on this machine"]
+        others = [
+            part.workdir
+            for part in _sent_to(cluster, all_parts)
+            if not (part.cleaned_up or part.is_from_record)
+        ]
+        messages = []
+        for folder in dict.fromkeys((workdir, *others)):
+            if tag := snapshot_tag(all_parts, folder):
+                messages += await _clean_up_snapshot(cluster, run, all_parts, folder, tag, last_pull)
+        return messages
+
+
+def _sent_to(cluster: Cluster, parts: Sequence[Part]) -> list[Part]:
+    return [part for part in parts if part.sent is SubmitState.ACCEPTED and cluster_of(part, [cluster])]
+
+
+async def _clean_up_snapshot(
+    cluster: Cluster, run: Run, all_parts: Sequence[Part], workdir: str, tag: str, last_pull: TransferReport
+) -> list[str]:
+    location = f"{cluster.name}:{workdir}"
+    parts = [part for part in all_parts if part.workdir == workdir]
+    try:
+        if why := await _why_to_keep(cluster, all_parts, parts, last_pull):
+            return [f"Kept {location}, as {why}"]
+        cluster.refuse_if_read_only()
+        left = await _remove_proven(
+            cluster, run, tag, [part for part in parts if part.sent is SubmitState.ACCEPTED]
+        )
+    except (ActionFailed, NotFound, NoShell, HistoryDown) as error:
+        is_gone = isinstance(error, NotFound) and all(part.cleaned_up for part in parts)
+        return [] if is_gone else [f"Kept {location}, as {error.title[:1].lower()}{error.title[1:]}"]
     if not left:
         return [f"Removed {location}"]
     names = ", ".join(first_few(left, _MOST_NAMED))
@@ -99,7 +122,7 @@ async def _why_to_keep(
         (part for part in sent if part.pull in (PullState.TO_PULL, PullState.TO_PULL_BY_HANDLE)), None
     ):
         return f"the results of {waiting.ref} are still to be pulled from it"
-    latest = list(latest_attempts(sent).values())
+    latest = _latest_at_tasks_of(sent, cluster, all_parts)
     outcomes = await _outcomes(cluster, latest)
     if failed := sum(state not in (State.COMPLETED, State.UNKNOWN) for state in outcomes):
         return f"{counted(failed, 'task')} did not complete, and a rerun needs it"
@@ -110,6 +133,14 @@ async def _why_to_keep(
     if last_pull.copied or any(part.pull is not PullState.DONE for part, _ in latest):
         return "not every result could be pulled and checked"
     return await _why_in_use(cluster, parts[0].workdir)
+
+
+def _latest_at_tasks_of(
+    parts: Sequence[Part], cluster: Cluster, all_parts: Sequence[Part]
+) -> list[tuple[Part, int | None]]:
+    """Returns the latest attempt at each of the parts' tasks, which may have run in another snapshot."""
+    attempts = latest_attempts([part for part in all_parts if part in parts or cluster_of(part, [cluster])])
+    return [attempts[number] for number in latest_attempts(parts)]
 
 
 async def _outcomes(cluster: Cluster, attempts: Sequence[tuple[Part, int | None]]) -> list[State]:
@@ -137,15 +168,15 @@ async def _why_in_use(cluster: Cluster, workdir: str) -> str | None:
     return next((f"{job.ref} runs in it" for job in inside), None)
 
 
-async def _remove_proven(cluster: Cluster, run: Run, parts: Sequence[Part]) -> list[str]:
+async def _remove_proven(cluster: Cluster, run: Run, tag: str, parts: Sequence[Part]) -> list[str]:
     """Removes the files that are proven to have a copy, and returns the names of those that are left."""
     store, workdir = cluster.runs.store, parts[0].workdir
     listed = await _files_in(cluster, workdir)
     real = (await real_paths(cluster, [workdir])).get(workdir, workdir)
-    safe = await asyncio.to_thread(_safe_digests, run, parts, listed, await store.uploads(run.tag), real)
+    safe = await asyncio.to_thread(_safe_digests, run, parts, listed, await store.uploads(tag), real)
     plain = [name for name in safe if listed[name].link_target is None]
     digests = (
-        _parse_digests(await _in_folder(cluster, run, workdir, "hash-files", _HASH, plain)) if plain else {}
+        _parse_digests(await _in_folder(cluster, tag, workdir, "hash-files", _HASH, plain)) if plain else {}
     )
     # List again, so that a file written to while the others were read is not taken for what was hashed.
     now = await _files_in(cluster, workdir)
@@ -158,7 +189,7 @@ async def _remove_proven(cluster: Cluster, run: Run, parts: Sequence[Part]) -> l
     # Save first, so that nothing is ever rerun in a folder that has lost a part of its code.
     if not await store.save(*(replace(part, cleaned_up=True) for part in parts)):
         raise ActionFailed("Its run could not be recorded on this machine")
-    await _in_folder(cluster, run, workdir, "remove-files", _REMOVE, proven)
+    await _in_folder(cluster, tag, workdir, "remove-files", _REMOVE, proven)
     with suppress(NotFound):
         return sorted(await _files_in(cluster, workdir))
     return []
@@ -172,11 +203,11 @@ async def _files_in(cluster: Cluster, workdir: str) -> dict[str, FileEntry]:
 
 
 async def _in_folder(
-    cluster: Cluster, run: Run, workdir: str, what: str, text: str, names: Sequence[str]
+    cluster: Cluster, tag: str, workdir: str, what: str, text: str, names: Sequence[str]
 ) -> bytes:
     host, folder = await cluster.shell_for(workdir)
     listing = b"".join(b"./%b\0" % encode(name) for name in names)
-    argv = script(what, _IN_THE_FOLDER + text, folder, run.tag)
+    argv = script(what, _IN_THE_FOLDER + text, folder, tag)
     result = await host.run(Command(argv, input=listing, timeout=_TIMEOUT))
     if result.status:
         is_another = result.status == _NOT_OURS

@@ -38,9 +38,10 @@ from slurmtui.services.submit.plan import PlannedPart, RerunSource
 
 WHAT = "what"
 """The field for the script or the command."""
+CODE = "code.path"
 OPTIONS = "resources.native"
 FIELDS = (
-    *(WHAT, "arguments", "workdir", "name"),
+    *(WHAT, "arguments", "workdir", CODE, "name"),
     *(
         f"resources.{key}"
         for key in ("partition", "account", "qos", "cpus", "gpus", "gpu_type", "memory", "time", "array")
@@ -97,6 +98,7 @@ class Draft:
             if isinstance(value, list):
                 value = shlex.join(spec.arguments) if field == "arguments" else " ".join(value)
             draft.values[field] = str(value).strip().replace("\n", _NEWLINE)
+        draft.values[CODE] = draft.values[CODE] or ("." if "code" in table else "")
         draft.values["name"] = draft.values["name"] or (path.stem if draft.kind is Kind.COMMAND else "")
         return draft
 
@@ -109,6 +111,7 @@ class Draft:
             "arguments": shlex.join(submission.arguments),
             # A file that is no script says for itself where it runs.
             "workdir": submission.workdir if submission.script.startswith(b"#!") else "",
+            CODE: origin.source.code if origin.uploads else "",
             OPTIONS: shlex.join(submission.native_options),
         }
         return draft
@@ -121,6 +124,14 @@ class Draft:
     @property
     def differs_by_cluster(self) -> bool:
         return any(_cluster_resources(self._rest))
+
+    @property
+    def job_file(self) -> str | None:
+        """The path of the job file that it names, or was loaded from."""
+        what = self.values[WHAT].strip()
+        if self.kind is Kind.LOCAL and is_job_file(what):
+            return str(local_path(what, self.path.parent))
+        return str(self.path) if self._rest else None
 
     def has(self, field: str) -> bool:
         """Whether the field applies. A script has no environment fields, and a command no arguments."""
@@ -162,7 +173,7 @@ class Draft:
         spec = parse_job(*self._table(), SCHEDULERS)
         if origin := self.repeats:
             script = Script(origin.submission.file_name, True, origin.submission.script)
-            return replace(spec, script=script, pull=origin.pull)
+            return origin.with_code(replace(spec, script=script, pull=origin.pull))
         return spec
 
     def save(self, target: Path) -> None:
@@ -193,9 +204,13 @@ class Draft:
             table = read_job_table(path, SCHEDULERS)
         elif not what:
             raise wrong_key(path, self._key(WHAT), "there is nothing to run", "Type it here.")
+        elif not self.values[CODE].strip():
+            table.pop("code", None)
         for field, text in self.values.items():
             if text.strip() and self.has(field) and not (names_a_job_file and field == WHAT):
                 self._put_field(table, field)
+        if names_a_job_file and (code := self.values[CODE].strip()):
+            table["code"]["path"] = str(local_path(code, self.path.parent))
         return path, {key: value for key, value in table.items() if value != {} or key == "code"}
 
     def _key(self, field: str) -> str:

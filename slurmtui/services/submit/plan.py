@@ -1,11 +1,13 @@
 """Plans a submit and estimates its start: reads and checks all that it needs, and changes nothing."""
 
 import asyncio
+import hashlib
 import posixpath
 import re
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,20 @@ from msgspec.structs import replace
 from slurmtui.base.text import closest, counted
 from slurmtui.base.units import format_duration
 from slurmtui.config.paths import local_path
-from slurmtui.errors import NotFound, NoWorkdir, SlurmtuiError, UsageError, WrongOption, WrongWorkdir
+from slurmtui.errors import (
+    ActionFailed,
+    NotFound,
+    NoWorkdir,
+    SlurmtuiError,
+    UsageError,
+    WrongOption,
+    WrongWorkdir,
+)
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import index_ranges
 from slurmtui.model.limits import ClusterLimits
-from slurmtui.model.run import Part, Run
+from slurmtui.model.run import Part, Run, Source
 from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, Script, file_safe, names_in
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, normalize_script
 from slurmtui.model.sweep import ArrayLimits, TaskRange, split_tasks
@@ -53,6 +63,28 @@ class RerunSource(Struct, frozen=True, kw_only=True):
     """Whether the proposed rerun was of all the job's tasks."""
     others: "tuple[RerunSource, ...]" = ()
     """The other jobs of its run that are rerun in the same submit, unless it is edited."""
+    source: Source = Source()
+    uploads: bool = False
+    """Whether it gets a new snapshot of `source.code`, beside the folder in `submission`."""
+
+    @property
+    def place(self) -> str:
+        if self.uploads:
+            return "a new snapshot, without the files that earlier attempts wrote"
+        return self.submission.place
+
+    def request(self) -> "PlanRequest":
+        """Returns the request for the rerun as it was proposed."""
+        return PlanRequest(
+            spec=self.with_code(JobSpec(code=self.source.code if self.uploads else None)), origin=self
+        )
+
+    def with_code(self, spec: JobSpec) -> JobSpec:
+        """Returns the spec with the files that the job was sent besides those of its `code`."""
+        if not spec.code:
+            return spec
+        include = self.source.include if spec.code == self.source.code else ()
+        return replace(spec, include=include, input_files=self.source.input_files)
 
     @property
     def pull(self) -> tuple[str, ...]:
@@ -84,6 +116,15 @@ def _inputs(submission: Submission) -> tuple[tuple[str, ...], set[str]]:
     }
 
 
+class MissingWorkdir(NoWorkdir):
+    """The working directory that was asked for does not exist, and could be created."""
+
+    def __init__(self, cluster: Cluster, path: str, error: NotFound) -> None:
+        super().__init__(error.title, error.detail, "Create the working directory first, or choose another.")
+        self.cluster = cluster
+        self.path = path
+
+
 def new_tag() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
 
@@ -92,6 +133,8 @@ class PlanRequest(Struct, frozen=True, kw_only=True):
     """What to submit, and which jobs it waits for."""
 
     spec: JobSpec = JobSpec()
+    job_file: str | None = None
+    """The local path of the job file that `spec` was read from."""
     native_options: tuple[str, ...] = ()
     after: Sequence[Job] = ()
     after_any_end: bool = False
@@ -110,6 +153,8 @@ class PlannedPart(Struct, frozen=True):
     share: TaskRange | None = None
     native_file: NativeFile | None = None
     """What is sent, where that is not the script itself."""
+    origin: RerunSource | None = None
+    """The job that it repeats, in a rerun that was not edited."""
 
     @property
     def shown(self) -> bytes:
@@ -159,7 +204,7 @@ async def spec_from_file(file: str, *, on_cluster: bool = False) -> JobSpec:
         return JobSpec(script=Script(file if on_cluster else str(local_path(file)), on_cluster))
     if on_cluster:
         raise UsageError("A job file must be on this machine", hint="Download it, and submit it from here.")
-    await asyncio.to_thread(_read_local, local_path(file))
+    await asyncio.to_thread(read_local, local_path(file))
     return await asyncio.to_thread(load_job_file, local_path(file), SCHEDULERS)
 
 
@@ -178,10 +223,17 @@ def checked_script(content: bytes, name: str) -> bytes:
 async def _plan_rerun(request: PlanRequest, origin: RerunSource) -> SubmitPlan:
     parts: list[PlannedPart] = []
     warnings: list[str] = []
+    snapshots: dict[Cluster, str] = {}
     for number, source in enumerate((origin, *origin.others)):
         again = replace(source.submission, tag=f"{request.tag}-{number:04}")
+        if request.spec.code:
+            own = replace(request, spec=replace(request.spec, workdir=again.workdir), origin=source)
+            workdir = await _workdir(source.cluster, own, again.file_name, "")
+            again = replace(again, workdir=snapshots.setdefault(source.cluster, workdir))
         _refuse_huge_array(source.cluster, again)
-        parts.append(PlannedPart(source.cluster, again, source.part.share if source.part else None))
+        parts.append(
+            PlannedPart(source.cluster, again, source.part.share if source.part else None, origin=source)
+        )
         warnings += await source.cluster.scheduler.warnings_for(again)
     return SubmitPlan(request, parts, tuple(dict.fromkeys(warnings)))
 
@@ -217,9 +269,52 @@ async def plan(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bo
     return SubmitPlan(request, parts, tuple(warnings))
 
 
+async def plan_making_folders(
+    clusters: Sequence[Cluster], request: PlanRequest, may_make: Callable[[MissingWorkdir], Awaitable[bool]]
+) -> SubmitPlan:
+    """Returns the `plan`, having created each missing working directory that `may_make` agrees to."""
+    made: set[Cluster] = set()
+    while True:
+        try:
+            return await plan(clusters, request)
+        except MissingWorkdir as missing:
+            cluster, path = missing.cluster, missing.path
+            cluster.refuse_if_read_only()
+            if cluster in made or not await may_make(missing):
+                raise
+        made.add(cluster)
+        writer = await (_job_files(cluster, path) or cluster.files).writer()
+        if refusal := (await writer.make_folders(path, {"": 0o777})).get(""):
+            raise ActionFailed(f"Cannot create {path} on {cluster.name}", refusal, "Choose another folder.")
+
+
+async def source_of(request: PlanRequest) -> Source:
+    """Returns where the request's script, code and job file are read from."""
+    spec, job_file = request.spec, request.job_file or ""
+    script = spec.script if spec.script and spec.script.content is None else Script("")
+    return Source(
+        script=script.path,
+        script_on_cluster=script.on_cluster,
+        code=spec.code or "",
+        include=spec.include,
+        input_files=spec.input_files if spec.code else (),
+        job_file=job_file,
+        job_file_digest=job_file and await asyncio.to_thread(file_digest, job_file),
+    )
+
+
+def file_digest(path: str) -> str:
+    """Returns the SHA-256 of a local file, or "" if there is no such file to read."""
+    with suppress(OSError):
+        if Path(path).is_file():
+            with open(path, "rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return ""
+
+
 async def check_script(spec: JobSpec) -> None:
     if spec.script and not spec.script.on_cluster and spec.script.content is None:
-        checked_script(await asyncio.to_thread(_read_local, Path(spec.script.path)), spec.script.path)
+        checked_script(await asyncio.to_thread(read_local, Path(spec.script.path)), spec.script.path)
 
 
 def refuse_if_cleaned_up(part: Part | None) -> None:
@@ -241,8 +336,7 @@ async def checked_folder(cluster: Cluster, folder: str) -> str:
     try:
         entry = await files.stat(path)
     except NotFound as error:
-        hint = "Create the working directory first, or choose another."
-        raise NoWorkdir(error.title, error.detail, hint) from None
+        raise MissingWorkdir(cluster, path, error) from None
     if entry.kind is not FileKind.FOLDER:
         raise WrongWorkdir(
             f"{path} on {cluster.name} is not a folder", hint="Choose another working directory."
@@ -274,7 +368,11 @@ async def _workdir(cluster: Cluster, request: PlanRequest, file_name: str, usual
     if spec.code:
         name = file_safe(f"{spec.name or Path(file_name).stem}-{cluster.name}")
         runs = posixpath.join(cluster.start_folder, _RUNS) if path_map else RUNS_FOLDER
-        workdir = posixpath.join(_absolute(cluster, spec.workdir or runs), f"{name}-{request.tag}")
+        parent, origin = _absolute(cluster, spec.workdir or runs), request.origin
+        if origin and origin.source.code and parent == origin.submission.workdir:
+            # Beside the snapshot that it takes the place of, and never in it.
+            parent = posixpath.dirname(parent)
+        workdir = posixpath.join(parent, f"{name}-{request.tag}")
     elif path_map and not spec.workdir:
         # Unchecked, as that would cost a login to the files host.
         workdir = _absolute(cluster, "")
@@ -324,7 +422,7 @@ async def _common_submission(cluster: Cluster, request: PlanRequest) -> Submissi
             content = (await cluster.host_files.read(path, 0, MAX_SCRIPT_BYTES + 1)).data
             usual_folder = posixpath.dirname(path)
         elif content is None:
-            content = await asyncio.to_thread(_read_local, Path(path))
+            content = await asyncio.to_thread(read_local, Path(path))
         script, file_name = checked_script(content, path), posixpath.basename(path)
         is_there = (spec.script.on_cluster or cluster.local) and spec.script.content is None
         in_place = path if is_there and script == content else None
@@ -441,7 +539,7 @@ def _unused_keys(cluster: Cluster, spec: JobSpec) -> str:
     return ", ".join(sorted(given.difference(SCHEDULERS[cluster.config.scheduler].job_keys)))
 
 
-def _read_local(path: Path) -> bytes:
+def read_local(path: Path) -> bytes:
     try:
         if path.exists() and not path.is_file():
             raise UsageError(f"{path} is not a file", hint="Give a batch script or a job file.")

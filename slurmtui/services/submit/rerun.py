@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import reduce
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.base.text import counted
 from slurmtui.base.units import format_duration, format_size
-from slurmtui.errors import ActionFailed, NotFound, UsageError
+from slurmtui.errors import ActionFailed, NotFound, NoWorkdir, UsageError
 from slurmtui.model.explanation import OUT_OF_MEMORY
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_id import index_list, is_heterogeneous, parent_id_of, task_ranges
@@ -21,6 +22,7 @@ from slurmtui.schedulers.capabilities import ResolvesRequests
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import Explainer
 from slurmtui.services.jobs.lookup import ResolvedJob
+from slurmtui.services.submit.code_changes import CodeChanges, find_changes
 from slurmtui.services.submit.plan import RerunSource, checked_folder, refuse_if_cleaned_up
 
 
@@ -46,6 +48,35 @@ class Rerun(Struct, frozen=True, kw_only=True):
     """Says what `more` is, and why."""
     others: "tuple[Rerun, ...]" = ()
     """The other jobs of its run whose failed tasks are rerun with its own."""
+    changes: CodeChanges = CodeChanges()
+    gone: NoWorkdir | None = None
+    """Why it cannot run in its snapshot again, if that has been cleaned up or deleted."""
+
+    @property
+    def all_changes(self) -> CodeChanges:
+        return reduce(CodeChanges.joined, (other.changes for other in self.others), self.changes)
+
+    @property
+    def lost_snapshot(self) -> NoWorkdir | None:
+        return next((each.gone for each in (self, *self.others) if each.gone), None)
+
+    @property
+    def needs_upload(self) -> bool:
+        """Whether new code needs a new snapshot. A new script alone does not."""
+        return bool(self.all_changes.files or self.lost_snapshot)
+
+    def check_code(self, *, new_code: bool) -> None:
+        """Raises if it cannot be rerun with the new code, or with the same."""
+        source = self.changes.source
+        if not new_code:
+            if lost := self.lost_snapshot:
+                raise NoWorkdir(lost.title, lost.detail, "Add --new-code to upload the code as it is now.")
+        elif self.changes.unknown or not (source.script or source.code or self.original.is_from_job_file):
+            raise ActionFailed(
+                f"There is no new code for {self.job.ref}",
+                self.changes.unknown or "It is not known which file its script came from",
+                "Use --same-code, or submit it again from where the code is now.",
+            )
 
     def submission(self, *, only_failed: bool = False, more: bool = False) -> Submission:
         scheduler = self.cluster.scheduler
@@ -63,9 +94,14 @@ class Rerun(Struct, frozen=True, kw_only=True):
             wanted = replace(wanted, array=index_list(tasks) + percent + cap)
         return scheduler.with_resources(self.original, wanted, None)
 
-    def origin(self, *, only_failed: bool, more: bool, options: Sequence[str] = ()) -> RerunSource:
+    def origin(
+        self, *, only_failed: bool, more: bool, options: Sequence[str] = (), new_code: bool = False
+    ) -> RerunSource:
+        self.check_code(new_code=new_code)
         submission = self.submission(only_failed=only_failed, more=more)
         submission = self.cluster.scheduler.with_options(submission, options)
+        if new_code and self.changes.script:
+            submission = replace(submission, script=self.changes.script, path=None)
         whole = not (only_failed and self.failed) and not self.tasks
         return RerunSource(
             cluster=self.cluster,
@@ -75,7 +111,12 @@ class Rerun(Struct, frozen=True, kw_only=True):
             run=self.run,
             part=self.part,
             whole=whole,
-            others=tuple(other.origin(only_failed=True, more=more, options=options) for other in self.others),
+            source=self.changes.source,
+            uploads=new_code and self.needs_upload,
+            others=tuple(
+                other.origin(only_failed=True, more=more, options=options, new_code=new_code)
+                for other in self.others
+            ),
         )
 
 
@@ -88,7 +129,6 @@ async def prepare_rerun(resolved: ResolvedJob) -> Rerun:
             f"{job.ref} is a heterogeneous job, which cannot be rerun", hint="Submit its script again."
         )
     run, part = await cluster.runs.run_of(records[0]) or (None, None)
-    refuse_if_cleaned_up(part)
     submission = part and await cluster.runs.store.submission(part.tag)
     found_original = (
         OriginalSubmission(submission)
@@ -96,8 +136,8 @@ async def prepare_rerun(resolved: ResolvedJob) -> Rerun:
         else await cluster.scheduler.original_submission(records[0])
     )
     original = cluster.scheduler.without_dependencies(found_original.submission)
-    if not cluster.containers:
-        await checked_folder(cluster, original.workdir)
+    changes = await find_changes(cluster, part, original)
+    gone = await _why_gone(cluster, part, original.workdir, changes)
     warnings = (
         []
         if submission or cluster.containers
@@ -109,8 +149,9 @@ async def prepare_rerun(resolved: ResolvedJob) -> Rerun:
     ):
         warnings.append("It does not keep the dependencies of the first run")
     if original.path and not await _is_unchanged(cluster, original):
-        warnings.append(f"{original.path} has changed since; this is the script as it was")
         original = replace(original, path=None)
+    warnings += changes.notes
+    warnings += [f"Cannot check for new code: {changes.unknown}"] if changes.unknown else []
     more, proposal = await _more_resources(cluster, original, records)
     asked = set(_indexes_of(job)) if job.id != parent_id_of(job.id) else None
     failed = failed_tasks(records, asked)
@@ -130,7 +171,25 @@ async def prepare_rerun(resolved: ResolvedJob) -> Rerun:
         is_an_array=bool(records[0].array_id),
         more=more,
         proposal=proposal,
+        changes=changes,
+        gone=gone,
     )
+
+
+async def _why_gone(
+    cluster: Cluster, part: Part | None, workdir: str, changes: CodeChanges
+) -> NoWorkdir | None:
+    """Returns why the job's folder cannot be used. Raises that, unless a new snapshot can take its place."""
+    try:
+        refuse_if_cleaned_up(part)
+        if not cluster.containers:
+            await checked_folder(cluster, workdir)
+    except NoWorkdir as error:
+        if changes.can_upload:
+            return error
+        error.detail = changes.unknown or error.detail
+        raise
+    return None
 
 
 def failed_tasks(records: Sequence[Job], asked: set[int] | None) -> dict[int, State]:

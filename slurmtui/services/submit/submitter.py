@@ -1,5 +1,6 @@
 """The one way to submit or rerun: check, ask, record the run, upload its code, and send each part once."""
 
+import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
@@ -7,8 +8,10 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slurmtui.config.job_file import is_job_file
+from slurmtui.config.paths import local_path
 from slurmtui.errors import NameTaken, SlurmtuiError, Uncertain, UsageError
-from slurmtui.model.run import Part, PullSpec, PullState, Run, SubmitState, latest_attempts
+from slurmtui.model.run import Part, PullSpec, PullState, Run, Source, SubmitState, latest_attempts
 from slurmtui.model.spec import JobSpec, out_stem
 from slurmtui.model.submission import Submission, SubmitResult
 from slurmtui.model.transfer import TransferReport
@@ -17,12 +20,14 @@ from slurmtui.schedulers.submit_once import is_refusal
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.run_progress import accepted, folder_lock, pull_lock, submit_lock
 from slurmtui.services.submit.plan import (
+    MissingWorkdir,
     PlannedPart,
     PlanRequest,
     SubmitPlan,
     check_script,
-    plan,
+    plan_making_folders,
     refuse_if_cleaned_up,
+    source_of,
     spec_from_file,
 )
 from slurmtui.services.submit.provenance import command_of, git_of
@@ -40,17 +45,36 @@ class SubmitRequest(Struct, frozen=True, kw_only=True):
     on_cluster: bool = False
     workdir: str | None = None
     """The working directory. By default the folder of a script on the cluster, else the home folder."""
+    code: str | None = None
+    """A local folder, in a snapshot of which the job runs."""
     native_options: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
 
     async def read(self) -> PlanRequest:
-        return self.applied_to(await spec_from_file(self.file, on_cluster=self.on_cluster))
+        request = self.applied_to(await spec_from_file(self.file, on_cluster=self.on_cluster))
+        return replace(request, job_file=str(local_path(self.file))) if is_job_file(self.file) else request
 
     def applied_to(self, spec: JobSpec) -> PlanRequest:
         if self.arguments and not spec.script:
             raise UsageError("Arguments are for a script", hint="Write them into the job file's command.")
         spec = replace(spec, workdir=self.workdir or spec.workdir, arguments=self.arguments or spec.arguments)
-        return PlanRequest(spec=spec, native_options=self.native_options)
+        return PlanRequest(spec=self._with_code(spec), native_options=self.native_options)
+
+    def _with_code(self, spec: JobSpec) -> JobSpec:
+        if self.code is None:
+            return spec
+        folder = str(local_path(self.code))
+        if not self.code or not os.path.isdir(folder):
+            raise UsageError(
+                f"{self.code or repr('')} is not a folder on this machine",
+                hint="Name the folder of code to upload, such as a dot for this one.",
+            )
+        if spec.input_files and folder != spec.code:
+            raise UsageError(
+                "The sweep's files were looked for outside that folder of code",
+                hint="Name the folder in the job file instead, as `path` under [code].",
+            )
+        return replace(spec, code=folder)
 
 
 async def _never(_: object) -> bool:
@@ -67,11 +91,15 @@ class Submitter:
         download_dir: str,
         *,
         may_upload: Callable[[str], Awaitable[bool]] = _never,
+        may_make: Callable[[MissingWorkdir], Awaitable[bool]] = _never,
         may_replace: Callable[[NameTaken], Awaitable[bool]] = _never,
         accepted: Callable[[SubmitResult], None] = lambda _: None,
         owed: PullState = PullState.TO_PULL,
     ) -> None:
-        """`may_upload` is asked about unusually large code. `owed` says who may pull the results."""
+        """`may_upload` is asked about unusually large code, and `may_make` about a missing folder.
+
+        `owed` says who may pull the results.
+        """
         self.clusters = clusters
         self.submit_results: list[SubmitResult] = []
         self.warnings: list[str] = []
@@ -83,6 +111,8 @@ class Submitter:
         self._request = request
         self._download_dir = download_dir
         self._may_upload = may_upload
+        self._may_make = may_make
+        self._source = Source()
         self._may_replace = may_replace
         self._accepted = accepted
         self._pull_state = owed
@@ -165,7 +195,8 @@ class Submitter:
             self._code, left_out = CodeCopy(code, request.tag), code.warnings
         if connect:
             await connect()
-        planned = planned or await plan(self.clusters, request)
+        planned = planned or await plan_making_folders(self.clusters, request, self._may_make)
+        self._source = await source_of(request)
         self._planned, self.warnings = planned.parts, [*left_out, *planned.warnings]
         await self._record()
         return True
@@ -249,8 +280,19 @@ class Submitter:
             share=planned.share or (before.share if before else None),
             sent_between=(int(cluster.host.now()),) * 2,
             download_dir=self._download_dir,
+            source=self._source_of(planned),
+            code_copy=str(self._code.folder) if self._code and run.tag != self._request.tag else None,
             pull=self._pull_state if run.results else PullState.NONE,
         )
+
+    def _source_of(self, planned: PlannedPart) -> Source:
+        """Returns where a part came from. A rerun's script, and its code if it stays, are its origin's."""
+        origin, own = planned.origin or self._request.origin, self._source
+        if not origin:
+            return own
+        if not own.code and planned.submission.workdir == origin.submission.workdir:
+            return origin.source
+        return replace(origin.source, code=own.code, include=own.include, input_files=own.input_files)
 
     async def _send_all(self) -> None:
         if self._code and not self._uploaded:
@@ -265,7 +307,7 @@ class Submitter:
                 self.upload = None
                 self._uploaded.add(planned.cluster)
                 # Discard it at once, since only an unfinished submit is looked at after a kill.
-                if planned.cluster is self._planned[-1].cluster:
+                if all(each.cluster in self._uploaded for each in self._planned):
                     await self._code.discard()
             await self._send(index, planned)
 

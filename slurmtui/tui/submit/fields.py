@@ -19,9 +19,10 @@ from slurmtui.model.files import FileKind
 from slurmtui.services.browse.preview import Line, preview_of
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.screen import wrapped
-from slurmtui.services.submit.draft import OPTIONS, WHAT, Kind
+from slurmtui.services.submit.draft import CODE, OPTIONS, WHAT, Kind
 from slurmtui.services.submit.plan import SubmitPlan
 from slurmtui.tui.dialogs.dialog import Dialog
+from slurmtui.tui.dialogs.questions import ConfirmLater
 from slurmtui.tui.files.listing import FolderListing
 from slurmtui.tui.theme import keep_end, line, paragraph
 from slurmtui.tui.widgets.bar import Bar
@@ -48,6 +49,7 @@ LAYOUT: Mapping[str, tuple[str, str | None]] = {
     WHAT: ("Script", ""),
     "arguments": ("Arguments", ""),
     "workdir": ("Run in", "the home folder"),
+    CODE: ("Upload", "a local folder of code"),
     "name": ("Name", ""),
     "resources.partition": ("Partition", None),
     "resources.account": ("Account", None),
@@ -66,6 +68,10 @@ LAYOUT: Mapping[str, tuple[str, str | None]] = {
     OPTIONS: ("Options", "such as --exclusive"),
 }
 _SHOWN_BYTES = 32 << 10
+
+
+def ask_to_upload(size_warning: str) -> ConfirmLater:
+    return ConfirmLater("Upload all this?", size_warning, "Upload", "Not now")
 
 
 class FormRow(Vertical):

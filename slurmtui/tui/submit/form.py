@@ -25,12 +25,30 @@ from slurmtui.model.spec import Resources
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.submit.draft import FIELDS, OPTIONS, WHAT, WITH_DEFAULTS, Draft, Kind, defaults
-from slurmtui.services.submit.plan import PlanRequest, SubmitPlan, new_tag, plan, rank
+from slurmtui.services.submit.draft import CODE, FIELDS, OPTIONS, WHAT, WITH_DEFAULTS, Draft, Kind, defaults
+from slurmtui.services.submit.plan import (
+    RUNS_FOLDER,
+    MissingWorkdir,
+    PlanRequest,
+    SubmitPlan,
+    new_tag,
+    plan,
+    plan_making_folders,
+    rank,
+)
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.dialogs.questions import Ask, Confirm, ConfirmLater
-from slurmtui.tui.submit.fields import DEFAULT, KINDS, LAYOUT, WHAT_LABELS, FormRow, PickFile, ScriptView
+from slurmtui.tui.submit.fields import (
+    DEFAULT,
+    KINDS,
+    LAYOUT,
+    WHAT_LABELS,
+    FormRow,
+    PickFile,
+    ScriptView,
+    ask_to_upload,
+)
 from slurmtui.tui.theme import error_text, key_hints, line
 
 _DEBOUNCE_SECONDS = 0.2
@@ -164,6 +182,8 @@ class SubmitForm(Dialog[Submitter]):
     def _default_folder(self) -> str:
         if containers := self._clusters[0].containers:
             return containers.usual_folder or "the container's own"
+        if self.draft.values[CODE].strip():
+            return f"a new folder in {RUNS_FOLDER}"
         return "the script's folder" if self.draft.kind is Kind.REMOTE else "the home folder"
 
     @work(group="checking", exclusive=True)
@@ -185,7 +205,12 @@ class SubmitForm(Dialog[Submitter]):
                 await self._clusters[0].connect()
             limits = await self._load_limits()
             if not errors:
-                planned = await plan(self._clusters, await self._request(draft), connect=connect)
+                request = await self._request(draft)
+                planned = await (
+                    plan_making_folders(self._clusters, request, self._may_make)
+                    if connect
+                    else plan(self._clusters, request, connect=False)
+                )
                 await self._script.show_plan(planned)
                 self._requested = self._clusters[0].scheduler.requested_resources(planned.parts[0].submission)
                 self._show_choices(limits)
@@ -212,7 +237,8 @@ class SubmitForm(Dialog[Submitter]):
             return {} if is_only_empty else {field: f"{error.problem.capitalize()}. {error.hint}"}
         self._script.show_message(str(error))
         field = draft.field_at_fault(error)
-        return {field: error.title} if field else {}
+        offer = ". Enter offers to create it" if isinstance(error, MissingWorkdir) else ""
+        return {field: error.title + offer} if field else {}
 
     async def _request(self, draft: Draft) -> PlanRequest:
         spec, waits = await asyncio.to_thread(draft.spec), self._rows["after"].value
@@ -222,7 +248,12 @@ class SubmitForm(Dialog[Submitter]):
         )
         after = () if waits == _WAITS[0] else self._marked
         return PlanRequest(
-            spec=spec, after=after, after_any_end=waits == _WAITS[2], tag=self._tag, origin=draft.repeats
+            spec=spec,
+            job_file=draft.job_file,
+            after=after,
+            after_any_end=waits == _WAITS[2],
+            tag=self._tag,
+            origin=draft.repeats,
         )
 
     async def _load_limits(self) -> ClusterLimits:
@@ -284,10 +315,12 @@ class SubmitForm(Dialog[Submitter]):
         )
         await self._submit(submitter, planned)
 
+    async def _may_make(self, missing: MissingWorkdir) -> bool:
+        question = ConfirmLater("Create the folder?", f"{missing.title}.", "Create", "Not now")
+        return bool(await self.app.push_screen_wait(question))
+
     async def _may_upload(self, warning: str) -> bool:
-        return bool(
-            await self.app.push_screen_wait(ConfirmLater("Upload all this?", warning, "Upload", "Not now"))
-        )
+        return bool(await self.app.push_screen_wait(ask_to_upload(warning)))
 
     async def _may_replace(self, error: NameTaken) -> bool:
         error.hint = "Give this one another name."

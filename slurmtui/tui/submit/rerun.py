@@ -14,16 +14,23 @@ from slurmtui.model.question import attended
 from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.submit.draft import Draft
-from slurmtui.services.submit.plan import PlanRequest
+from slurmtui.services.submit.plan import RerunSource
 from slurmtui.services.submit.rerun import Rerun, prepare_rerun
 from slurmtui.services.submit.rerun_failed import NothingFailed, prepare_failed
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.tui.dialogs.dialog import Dialog
-from slurmtui.tui.theme import error_text, key_hints, line
+from slurmtui.tui.submit.fields import ask_to_upload
+from slurmtui.tui.theme import error_text, keep_end, key_hints, line
 
 _LONGEST_COMMAND = 400
+_MOST_LISTED = 5
 _FINDING_OUT = "Finding out how it was submitted…"
 _TOO_EARLY = "Too early. Press the key again once you see what would be submitted."
+
+
+def _may_choose_code(rerun: Rerun) -> bool:
+    changes = rerun.all_changes
+    return bool(changes) and not changes.unknown and not rerun.lost_snapshot
 
 
 class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
@@ -42,7 +49,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         self._uncertain: Submitter | None = None
         """The rerun whose outcome is not known. `y` looks for it again, and never submits a second."""
         self._task_count = 0
-        self._only_failed = self._more = self._sending = False
+        self._only_failed = self._more = self._new_code = self._sending = False
         self._is_loading = True
 
     def compose_body(self) -> ComposeResult:
@@ -67,9 +74,11 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
             self._is_loading = False
         self._task_count = count_states(resolved.records).total()
         self._only_failed, self._more = bool(self._failed and rerun.failed), rerun.more is not None
+        self._new_code = not rerun.uncertainties
         if rerun.uncertainties:
+            differs = [f"{rerun.changes.summary}, and this is the old"] if rerun.changes else []
             self._edit(
-                f"It cannot be rerun exactly. {'. '.join(rerun.uncertainties)}. "
+                f"It cannot be rerun exactly. {'. '.join((*rerun.uncertainties, *differs))}. "
                 "Check the form, and press Enter."
             )
         else:
@@ -81,7 +90,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         event.stop()
         # Shift may still be down from the R that opened this.
         letter = (event.character or "").lower()
-        if letter not in ("y", "e", "a", "m") and event.character != "R":
+        if letter not in ("y", "e", "a", "m", "c") and event.character != "R":
             # As in `Confirm`, so that a stray word cannot reach its y.
             self.answer(None)
         elif self._rerun:
@@ -103,6 +112,17 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         elif letter == "m" and rerun.more:
             self._more = not self._more
             self._draw()
+        elif letter == "c" and _may_choose_code(rerun):
+            self._new_code = not self._new_code
+            self._draw()
+
+    def _origin(self, rerun: Rerun) -> RerunSource:
+        return rerun.origin(
+            only_failed=self._only_failed, more=self._more, new_code=self._uses_new_code(rerun)
+        )
+
+    def _uses_new_code(self, rerun: Rerun) -> bool:
+        return bool(rerun.lost_snapshot) or (self._new_code and _may_choose_code(rerun))
 
     @property
     def _has_a_choice(self) -> bool:
@@ -116,24 +136,23 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         assert self._rerun
         if others := ", ".join(other.job.ref for other in self._rerun.others):
             note = f"This leaves out the failed tasks of {others}. Rerun those afterwards. {note}".strip()
-        self.answer(
-            (Draft.of_rerun(self._rerun.origin(only_failed=self._only_failed, more=self._more)), note)
-        )
+        self.answer((Draft.of_rerun(self._origin(self._rerun)), note))
 
     def _draw(self, *further: Content) -> None:
         rerun = self._rerun
         assert rerun
-        submission = rerun.submission(only_failed=self._only_failed, more=self._more)
+        origin = self._origin(rerun)
         what = f'"{rerun.job.name}"'
         if self._job.array_id is None and (rerun.failed or self._task_count > 1):
             failed = f"Only the {rerun.failed_summary} of {what}"
             what = failed if self._only_failed else f"All {self._task_count:,} tasks of {what}"
-        command = submission.as_words
+        command = origin.submission.as_words
         shown = f"{command[:_LONGEST_COMMAND]}…" if len(command) > _LONGEST_COMMAND else command
         parts = [
             line(what, bold=True) + line(", which is still active" if rerun.job.active else "", "warning"),
-            line("In    ", "muted") + line(submission.place),
+            line("In    ", "muted") + line(origin.place),
             line("With  ", "muted") + line(shown),
+            *self._code_lines(rerun),
             *(line(warning, "muted") for warning in rerun.warnings),
             *([line(rerun.proposal, "warning")] if rerun.proposal else []),
         ]
@@ -141,24 +160,44 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         hints = [("y", "Submit")]
         hints += [("a", "All tasks" if self._only_failed else "Only failed")] if self._has_a_choice else []
         hints += [("m", "Same resources" if self._more else "More resources")] if rerun.more else []
+        hints += [("c", "Same code" if self._new_code else "New code")] if _may_choose_code(rerun) else []
         self.query_one("#frame").border_subtitle = key_hints(*hints, ("e", "Edit"), ("n", "No"))
+
+    def _code_lines(self, rerun: Rerun) -> list[Content]:
+        changes = rerun.all_changes
+        if rerun.lost_snapshot:
+            which = "Uploaded again, as its snapshot is gone"
+        elif changes:
+            which = (
+                "New, as it is now"
+                if self._uses_new_code(rerun)
+                else "Same, as it was, without these changes"
+            )
+        else:
+            return []
+        files = (line(f"      {text}") for text in changes.lines(_MOST_LISTED))
+        folder = [line("From  ", "muted") + line(keep_end(changes.source.code, 64))] if changes.files else []
+        return [*folder, line("Code  ", "muted") + line(which, "warning"), *files]
 
     @work
     async def _send(self, rerun: Rerun) -> None:
         self._draw(line("Submitting… This stays open until the cluster answers.", "muted"))
-        request = PlanRequest(origin=rerun.origin(only_failed=self._only_failed, more=self._more))
+        request = self._origin(rerun).request()
         submitter = self._uncertain or Submitter(
-            [rerun.cluster], request, self._monitor.workspace.config.download_dir
+            [rerun.cluster], request, self._monitor.workspace.config.download_dir, may_upload=self._may_upload
         )
         try:
-            await self._monitor.submit(submitter)
+            is_sent = await self._monitor.submit(submitter)
         except SlurmtuiError as error:
             self._draw(error_text(error))
         else:
-            self.answer(submitter)
+            self.answer(submitter if is_sent else None)
         finally:
             self._uncertain = submitter if submitter.is_uncertain else None
             self._sending = False
+
+    async def _may_upload(self, warning: str) -> bool:
+        return bool(await self.app.push_screen_wait(ask_to_upload(warning)))
 
     async def on_unmount(self) -> None:
         if self._uncertain:
