@@ -1,0 +1,126 @@
+"""`max_restarts` on real Slurm. Its shortest limit is a minute, so all the jobs wait at the same time."""
+
+import csv
+import re
+
+import pytest
+
+from tests.sandbox import Sandbox
+from tests.sandbox.waiting import wait_until
+from tests.support.laptop import Laptop
+
+SITE = """\
+AuthInfo=socket={munge},cred_expire=5
+JobRequeue=0
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=batch Nodes=ALL Default=YES PreemptMode=OFF PriorityTier=2
+PartitionName=requeues Nodes={name}-1 PreemptMode=REQUEUE
+PartitionName=grace Nodes={name}-2 PreemptMode=CANCEL GraceTime=25
+"""
+# Each attempt does 10 steps, and waits for TERM unless it is attempt $1. Its checkpoint is 2 steps behind.
+TRAIN = """#!/bin/bash
+trap 'sleep 1; echo $((step - 2)) > "$2/checkpoint"; echo "saved at $SECONDS s"; exit $code' TERM
+from=$(cat "$2/checkpoint" 2>/dev/null || echo 0) attempt=$((${SLURM_RESTART_COUNT:-0} + 1)) code=${3:-0}
+[ $from != 0 ] || echo step,loss > "$2/metrics.csv"
+for step in $(seq $((from + 1)) $((from + 10))); do
+  echo "step $step loss $((100 - step)).$attempt"; echo "$step,$((100 - step)).$attempt" >> "$2/metrics.csv"
+done
+[ $attempt != $1 ] || exit 0
+sleep 600 & wait
+"""
+JOB = """
+command = "{command}"
+[code]
+[results]
+pull = ["{{out}}"]
+clean_up = true
+[resources]
+time = "{time}"
+max_restarts = {restarts}
+{more}
+"""
+
+
+class Site:
+    def __init__(self, sandbox, laptop):
+        self.sandbox, self.laptop = sandbox, laptop
+        (laptop.folder / "code").mkdir()
+        laptop.file("code/train.sh", TRAIN).chmod(0o755)
+
+    def file(self, command, restarts=5, time="1m", more=""):
+        text = JOB.format(command=command, restarts=restarts, time=time, more=more)
+        return self.laptop.file("code/job.toml", text)
+
+    def submit(self, *job, cluster="alpha", **keys):
+        return self.laptop.run("submit", "-c", cluster, self.file(*job, **keys)).stdout.strip()
+
+    def admin(self, ref, *argv):
+        cluster, job_id = ref.split(":")
+        return self.sandbox.clusters[cluster].admin(*(word.format(job_id) for word in argv)).strip()
+
+    def see(self, ref, text):
+        path = re.search(r"StdOut=(\S+)", self.admin(ref, "scontrol", "show", "job", "{}"))[1]
+        wait_until(lambda: text in self.admin(ref, "sh", "-c", f"cat {path} || :"), timeout=90, what=text)
+
+    def end(self, ref):
+        """The state in which it ends, and its restarts."""
+        self.sandbox.wait_for(*ref.split(":"), "COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", timeout=120)
+        restarts = re.search(r"Restarts +(\d+)", self.laptop.run("info", ref).stdout)
+        return self.laptop.run("status", ref).stdout.strip(), int(restarts[1]) if restarts else 0
+
+    def curve(self, ref, *options):
+        rows = csv.DictReader(self.laptop.run("metrics", ref, "--csv", *options).stdout.splitlines())
+        return [(int(float(row["x"])), float(row["mean"])) for row in rows]
+
+
+@pytest.mark.long
+def test_jobs_restart_at_their_limit_and_when_preempted_and_at_no_other_time(sandbox, tmp_path):
+    with Sandbox(min_job_age=600, slurm_conf=SITE) as own:
+        laptop = Laptop(tmp_path, own.ssh_config).configure("alpha", "beta")
+        site = Site(own, laptop)
+        three_limits = site.submit("./train.sh 3 {out} 1; echo finished")
+        with laptop.start("wait", three_limits) as waiting:
+            # The last task has the array's own id.
+            sweep = site.submit("./train.sh {last} {out}", more="[sweep.parameters]\nlast = [1, 2]")
+            in_a_step = site.submit("srun ./train.sh 2 {out}")
+            failing = site.submit("exit 3 # {out}")
+            cancelled = site.submit("trap '' TERM; sleep 600 # {out}")
+            used_up = site.submit("./train.sh 9 {out}", restarts=1)
+            preempted = [
+                site.submit("./train.sh 2 {out}", time="1h", more=f'partition = "{name}"', cluster="beta")
+                for name in ("requeues", "grace")
+            ]
+            site.see(used_up, "step 10")
+            laptop.run("requeue", used_up, "--yes")
+            for ref in preempted:
+                site.see(ref, "step 10")
+            own.sbatch("beta", "true", "--nodes=2", "--exclusive")
+
+            site.see(cancelled, "gets TERM")
+            laptop.run("cancel", cancelled, "--yes")
+            site.see(used_up, "max_restarts = 1 is used up")
+            site.admin(used_up, "scontrol", "update", "job={}", "EndTime=now")
+            assert waiting.communicate(timeout=120)[0].decode() == f"{three_limits} COMPLETED\n"
+
+        for r in [in_a_step, *preempted]:
+            print(r, laptop.run("logs", r).stdout)
+        for c in own.clusters.values(): print(c.admin("sacct","-aD"))
+        log = laptop.run("logs", three_limits).stdout
+        assert log.count("finished") == 1
+        assert [28 <= int(seconds) <= 40 for seconds in re.findall(r"saved at (\d+)", log)] == [True, True]
+        steps = [(step, 100 - step + min(3, (step + 7) // 8) / 10) for step in range(1, 27)]
+        assert site.curve(three_limits) == site.curve(three_limits, "--from", "{out}/metrics.csv") == steps
+        ends = {
+            three_limits: ("COMPLETED", 2),
+            f"{sweep}_0": ("COMPLETED", 0),
+            f"{sweep}_1": ("COMPLETED", 1),
+            in_a_step: ("COMPLETED", 1),
+            failing: ("FAILED", 0),
+            cancelled: ("CANCELLED", 0),
+            used_up: ("TIMEOUT", 1),
+            **dict.fromkeys(preempted, ("COMPLETED", 1)),
+        }
+        assert {ref: site.end(ref) for ref in ends} == ends
+        for ref in (in_a_step, preempted[1]):
+            assert "saved at" in laptop.run("logs", ref).stdout
