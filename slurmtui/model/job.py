@@ -127,6 +127,11 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
         return not self.active and self.state is not State.UNKNOWN
 
     @property
+    def was_requeued(self) -> bool:
+        """Whether it is known to have had an earlier attempt under this id."""
+        return self.first_submit is not None if self.restarts is None else self.restarts > 0
+
+    @property
     def array_id(self) -> str | None:
         return array_of(self.id)
 

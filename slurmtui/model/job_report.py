@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from slurmtui.base.text import counted
 from slurmtui.base.units import format_duration, format_size, local_time
 from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import is_task_group
@@ -60,7 +61,12 @@ def cause_or_explanation(job: Job) -> str | None:
 
 
 def where_or_why(job: Job) -> str:
-    return cause_or_explanation(job) or (job.node_list if job.active else None) or ""
+    text = cause_or_explanation(job) or (job.node_list if job.active else None) or ""
+    # A record of several tasks has the count of just one.
+    if not job.restarts or is_task_group(job.id):
+        return text
+    restarts = counted(job.restarts, "restart")
+    return f"{text} ({restarts})" if text else restarts
 
 
 def count_states(jobs: Sequence[Job]) -> Counter[State]:
@@ -103,6 +109,7 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
         id=job_id,
         raw_id=None,
         cause=None,
+        restarts=None,
         note=", ".join(
             f"{count} {state.lower()}" if count else "maybe more tasks"
             for state, count in count_states(records).items()
@@ -145,6 +152,7 @@ def as_json(job: Job) -> dict[str, object]:
         "time_limit": job.time_limit,
         "exit_code": job.exit_code,
         "signal": job.signal,
+        "restarts": job.restarts,
         "consumed_energy": job.consumed_energy,
         "workdir": job.workdir,
         "stdout": job.stdout,

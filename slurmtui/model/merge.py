@@ -25,7 +25,7 @@ from slurmtui.model.job_identity import is_earlier_run, is_same_job
 from slurmtui.model.launch import fuller_command
 
 _TEXTS = ("name", "workdir", "stdout_pattern", "stderr_pattern")
-_REQUESTED = ("gpus", "memory", "time_limit")
+_ONLY_IN_THE_QUEUE = ("gpus", "memory", "time_limit", "restarts")
 # Accounting cuts a name at 255 bytes, or just before, so as not to split a character.
 _CUT_AT = 252
 
@@ -110,7 +110,9 @@ def _with_resources_of(source: Job, job: Job) -> Job:
         return job
     if job.from_accounting:
         lost = {
-            name: value for name in _REQUESTED if (value := getattr(source, name)) and not getattr(job, name)
+            name: value
+            for name in _ONLY_IN_THE_QUEUE
+            if (value := getattr(source, name)) and not getattr(job, name)
         }
         return replace(job, **lost) if lost else job
     # Slurm 20.11 drops the count of tasks, and so of GPUs for each task, when a job ends.

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
-from slurmtui.model.job_identity import is_earlier_run, is_same_job_later
+from slurmtui.model.job_identity import fits_closely, is_earlier_run, is_same_job_later
 from slurmtui.schedulers.base import NoHistory
 from slurmtui.schedulers.capabilities import Requeues
 from slurmtui.services.cluster import Cluster
@@ -28,6 +28,15 @@ async def earlier_attempts(cluster: Cluster, jobs: Sequence[Job]) -> dict[str, l
     except NoHistory:
         return {}
     return {job.id: found for job in asked if (found := attempts_before(job, by_id[job.id]))}
+
+
+async def was_requeued(cluster: Cluster, job: Job) -> bool:
+    """Whether the job is known to have been requeued. It asks the scheduler nothing."""
+    if job.was_requeued or job.restarts is not None or not isinstance(cluster.scheduler, Requeues):
+        return job.was_requeued
+    # Before 24.11 accounting has no count, but a requeue resets the submit time.
+    (part,) = await cluster.runs.parts_of([job])
+    return part is not None and not fits_closely(job, part.sent_between)
 
 
 def attempts_before(job: Job, records: Iterable[Job]) -> list[Job]:

@@ -72,7 +72,7 @@ class LocatedLog(Struct, frozen=True):
 async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bool = True) -> LocatedLog:
     """Returns the job's log, or raises NotFound with the reason. An active job's log may not exist yet."""
     relayed = isinstance(cluster.scheduler, RelaysLogs)
-    if not relayed:
+    if not relayed and not await _has_earlier_log(cluster, job, stderr=stderr):
         _require_started(job)
     picked = await cluster.store.picked_log(job, stderr=stderr)
     if relayed and not picked:
@@ -83,7 +83,7 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
     # %N is the node's host name, which need not be the name that the scheduler gives.
     is_sure = bool(picked) or "%N" not in f"{job.stdout_pattern} {job.stderr_pattern}"
     is_named = not picked and _path_has_job_name(job, named)
-    needs_no_stat = job.active and is_sure and not is_named
+    needs_no_stat = job.active and job.state is not State.PENDING and is_sure and not is_named
     found = [LocatedLog(named[0].path)] if needs_no_stat else await _existing(cluster, job, named)
     if is_named and all(log.is_older for log in found):
         found = await _before_rename(cluster, job, stderr=stderr) or found
@@ -102,7 +102,8 @@ async def pulled(cluster: Cluster, job: Job, path: str, guess: str | None = None
 
 async def choices(cluster: Cluster, job: Job, *, stderr: bool = False) -> list[LocatedLog]:
     """Returns every file that may be the log, for the user to pick from."""
-    _require_started(job)
+    if not job.was_requeued:
+        _require_started(job)
     found = await _existing(cluster, job, await cluster.scheduler.locate_log(job, stderr=stderr))
     found += await _search_workdir(cluster, job, stderr=stderr, thorough=True)
     first_by_path = {log.path: log for log in reversed(found) if log.path != NOWHERE}
@@ -163,11 +164,23 @@ async def _relayed_log(cluster: Cluster, job: Job) -> LocatedLog:
     )
 
 
+async def _has_earlier_log(cluster: Cluster, job: Job, *, stderr: bool) -> bool:
+    """Whether the job has not started since it was requeued, and its log from before is there."""
+    if job.start is not None or not job.was_requeued or is_task_group(job.id):
+        return False
+    files = await cluster.scheduler.locate_log(job, stderr=stderr)
+    return bool(
+        await _existing(cluster, job, files)
+        or await _search_workdir(cluster, job, stderr=stderr, thorough=False)
+    )
+
+
 def _require_started(job: Job) -> None:
     # Whatever has the log's name now is left over from another job.
     if job.state is State.PENDING:
         why = explain(job)
-        raise NotFound(f"{job.ref} has not started yet" + (f": {why}" if why else ""))
+        what = "waits to start again" if job.was_requeued else "has not started yet"
+        raise NotFound(f"{job.ref} {what}" + (f": {why}" if why else ""))
     if is_task_group(job.id) and job.state is State.UNKNOWN:
         raise NotFound(
             f"There is no record of {job.ref}, so its log is not known",

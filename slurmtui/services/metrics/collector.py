@@ -273,4 +273,5 @@ def _has_not_started(job: Job) -> bool:
     """Whether the job is known not to have started. An unknown state gives False."""
     if is_task_group(job.id):
         return job.state not in (State.UNKNOWN, State.COMPLETED)
-    return job.state is State.PENDING or (job.start is None and job.state is State.CANCELLED)
+    waits = job.state is State.PENDING or (job.start is None and job.state is State.CANCELLED)
+    return waits and not job.was_requeued

@@ -15,6 +15,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.log_file import CLOCK_SLACK, is_named_for
 from slurmtui.model.spec import OUT, fill_in, names_in
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.jobs.requeues import was_requeued
 from slurmtui.services.logs.locate import LocatedLog, locate, no_output_yet, pulled
 from slurmtui.services.logs.reader import LogReader
 from slurmtui.services.metrics.parse_file import TABLE_ENDINGS, TableParser, parser_for
@@ -41,7 +42,7 @@ class Source(NamedTuple):
 
 
 async def find_source(cluster: Cluster, job: Job, source: Source, *, search: bool) -> LocatedLog:
-    if source.file is None or job.state is State.PENDING:
+    if source.file is None or (job.state is State.PENDING and not job.was_requeued):
         log = await locate(cluster, job, stderr=source.stderr, search=search)
         if log.changed_since and not is_named_for(job, log.path):
             raise ActionFailed(
@@ -187,7 +188,9 @@ class MetricsReader:
         file = self.file = self.file or await find_source(
             self.cluster, job, self._source, search=self._budget.may_search
         )
-        reader = self._reader if self._reader and self._path == file.path else await self._open(file)
+        # What was read before a requeue was seen may have repeated steps.
+        is_open = self._path == file.path and (self.metrics.was_requeued or not job.was_requeued)
+        reader = self._reader if self._reader and is_open else await self._open(file)
         # Only as far as the file went at first, since a job can write faster than it is read.
         end = 0
         while True:
@@ -220,6 +223,7 @@ class MetricsReader:
         path, files = file.path, file.files(self.cluster)
         budget, reader = self._budget, LogReader(files, path)
         parser = parser_for(path, Metrics(budget.points, budget.points_per_series, budget.wanted))
+        parser.metrics.was_requeued = await was_requeued(self.cluster, self.job)
         head = await files.read(path, 0, 2)
         if encoding_of(head.data) != "utf-8":
             raise ActionFailed(f"{path} is in UTF-16", hint="Save it as UTF-8.")
