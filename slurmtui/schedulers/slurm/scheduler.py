@@ -9,6 +9,7 @@ from slurmtui.errors import ConnectionLost, Unreachable
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import array_of, is_task_group, parent_id_of, records_under, task_ranges
+from slurmtui.model.launch import Launch
 from slurmtui.model.log_file import LogFile
 from slurmtui.model.merge import merge_listings, without_duplicates
 from slurmtui.model.spec import JobSpec
@@ -236,6 +237,9 @@ class Slurm(
             "slurmtui", submission.file_name, sbatch.test_only_command(pinned, self._host.variables)
         )
         return sbatch.parse_test_only(await self._send(test))
+
+    async def launch_of(self, job: Job) -> Launch:
+        return await self._finished_jobs.launch_of(job)
 
     async def original_submission(self, job: Job) -> OriginalSubmission:
         return await self._finished_jobs.original_submission(job)

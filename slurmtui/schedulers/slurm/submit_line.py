@@ -31,6 +31,7 @@ _MAX_WORDS_IN_A_PATH = 6
 SCRIPT_ENDING = re.compile(r"\.(sh|bash|sbatch|batch|slurm|sl|job|sub|pbs|py)$")
 
 _WRAP_OPTION = re.compile(" --wrap[ =]")
+_FREE_TEXT = ("--comment", "--output", "--error", "--input", "--chdir", "--export", "--extra")
 # These were for that one call, or are given anew.
 _LEFT_OUT = ("--parsable", "--wait", "--quiet", "--verbose", "--chdir")
 
@@ -98,16 +99,29 @@ def split_line(line: str, job_name: str) -> tuple[list[str], str]:
     before, *wrapped = _WRAP_OPTION.split(without_name(line, job_name) if " " in job_name else line, 1)
     program, *words = before.split(" ")
     options, rest = _split(words)
-    if rest and program.endswith("sbatch") and not _is_script(rest[0], job_name):
-        # The rest of a value with spaces may come first.
+    if not program.endswith("sbatch"):
+        # srun has switches of its own, and names a job after its program.
+        is_taken = len(options) > 1 and takes_a_value(options[-2]) is None and options[-1][:1] != "-"
+        if is_taken and (options[-2] == "--pty" or posixpath.basename(options[-1]) == job_name):
+            options, rest = options[:-1], [options[-1], *rest]
+    elif rest and not _is_script(rest[0], job_name) and _ends_in_free_text(options):
         stray = (at for at in range(1, len(rest)) if not is_value_of(rest[at - 1], rest[at]))
         start = next((at for at in stray if _is_script(rest[at], job_name)), len(rest) if wrapped else 0)
         options, rest = options + rest[:start], rest[start:]
     if not rest:
         return options, "".join(wrapped)
     # With a script, --wrap was one of its arguments.
-    command = " --wrap ".join([" ".join(rest), *wrapped])
-    return options, without_copy_folder(command)
+    return options, without_copy_folder(" --wrap ".join([" ".join(rest), *wrapped]))
+
+
+def _option_name(word: str) -> str:
+    return full_name(word.partition("=")[0] if word.startswith("--") else word[:2])
+
+
+def _ends_in_free_text(options: list[str]) -> bool:
+    """Whether the last option's value may have spaces, and so go on in the next words."""
+    last = next((word for word in reversed(options) if word.startswith("-")), "")
+    return _option_name(last) in _FREE_TEXT
 
 
 def without_copy_folder(command: str) -> str:

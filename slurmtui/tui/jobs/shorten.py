@@ -1,18 +1,23 @@
-"""Shortens jobs' names and tasks' parameters so that what differs between rows stays."""
+"""Shortens jobs' names, arguments and parameters so that what differs between rows stays."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
 from os.path import commonprefix
 
 from rich.cells import cell_len
 
+from slurmtui.model.job import Job
+from slurmtui.model.launch import LONGEST_LISTED
 from slurmtui.model.sweep import Values, format_parameters
 
 # A number such as 1e-3, or a run of letters, with the punctuation that follows it.
 _WORD = re.compile(r"(?:\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|[^\W\d_]+)[\W_]*|[\W_]+")
 _LONGEST_READ = 250
+_VALUE = r"""(?:'[^']*'|"[^"]*"|\S)+"""
+# A word, or an option with the value that follows it, which may be a negative number.
+_ARGUMENT = re.compile(rf"--?[^\W\d][\w.-]* (?!-[^\d.]){_VALUE}|{_VALUE}")
 
 
 class Names:
@@ -65,6 +70,38 @@ class Names:
 def _elide(text: str, kept: Sequence[bool]) -> str:
     runs = groupby(zip(text, kept, strict=True), key=lambda pair: pair[1])
     return "".join("".join(letter for letter, _ in run) if is_kept else "…" for is_kept, run in runs)
+
+
+class Arguments:
+    """The commands of some jobs, which tells jobs of one name apart by the arguments that differ."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        commands: dict[str, set[str]] = {}
+        for job in jobs:
+            if job.command:
+                commands.setdefault(job.name, set()).add(job.command)
+        self._shared = {
+            name: frozenset.intersection(*(frozenset(_arguments(command)) for command in own))
+            for name, own in commands.items()
+            if len(own) > 1
+        }
+        self._labels: dict[tuple[str, str], str] = {}
+
+    def label(self, job: Job) -> str:
+        """Returns the job's name, and then each argument that some other job of that name lacks."""
+        if not job.command or (shared := self._shared.get(job.name)) is None:
+            return job.name
+        if (key := (job.name, job.command)) not in self._labels:
+            own = [word for word in _arguments(job.command) if word not in shared]
+            self._labels[key] = " ".join(own if own[:1] == [job.name] else (job.name, *own))
+        return self._labels[key]
+
+
+@lru_cache(maxsize=512)
+def _arguments(command: str) -> tuple[str, ...]:
+    """Returns a command's words, with each option's value joined to it, and the program without its folder."""
+    program, *arguments = _ARGUMENT.findall(command[:LONGEST_LISTED]) or [""]
+    return (program.rpartition("/")[2], *arguments)
 
 
 class Parameters:
