@@ -28,6 +28,7 @@ from slurmtui.services.jobs.lookup import Need, ResolvedJob, all_found
 from slurmtui.services.jobs.wait import StatusBatcher, Waiter, look_through_outages
 from slurmtui.services.logs.stream import Headings, read_logs
 from slurmtui.services.monitor import Monitor
+from slurmtui.services.runs.launch import find_launch
 from slurmtui.services.runs.pull import ResultsPull
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.paths import default_folder, locate_sources
@@ -87,9 +88,10 @@ class AsyncJob:
         async def work() -> JobInfo:
             resolved = self._merged(await self._resolve(Need.FIGURES))
             why, notes = await explain_job(resolved)
-            for note in notes:
+            launch, missing = await find_launch(self._monitor.workspace, resolved)
+            for note in dict.fromkeys(notes + missing):
                 warn(note)
-            return job_info(resolved.summary, resolved.tasks, why)
+            return job_info(resolved.summary, resolved.tasks, why, launch)
 
         return await self._lifetime.run(work)
 

@@ -25,7 +25,7 @@ class GitState(Struct, frozen=True, kw_only=True):
     commit: str
     dirty: bool
     path: str
-    """The folder or script in it that was asked about, on the machine that submitted."""
+    """The folder or script in it that was asked about: on the cluster if `runs_in_place`."""
     runs_in_place: bool = False
     """Whether the job uses that working tree itself, so that a rerun gets it as it is then."""
 

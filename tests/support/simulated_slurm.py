@@ -32,7 +32,7 @@ _SUBMIT_ERRORS = {
     "refused": b"sbatch: error: QOSMaxSubmitJobPerUserLimit\n",
     "timed out": b"sbatch: error: Batch job submission failed: Socket timed out on send/recv operation\n",
 }
-_SHELL_SCRIPTS = ("real-paths", "hash-files", "remove-files", "make-log-folders", "read-scripts")
+_SHELL_SCRIPTS = ("real-paths", "hash-files", "remove-files", "make-log-folders", "read-scripts", "git-state")
 
 
 @dataclass(eq=False)

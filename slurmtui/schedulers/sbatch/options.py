@@ -6,6 +6,7 @@ It also parses time limits, job arrays and node lists as sbatch would, for the s
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from slurmtui.base.units import parse_duration
@@ -141,6 +142,7 @@ def full_name(name: str) -> str:
     return f"--{_ALIASES.get(matches[0], matches[0])}" if len(matches) == 1 else name
 
 
+@lru_cache(maxsize=1024)
 def takes_a_value(arg: str) -> bool | None:
     """Whether the next argument belongs to this one. None for an option that is not in the tables."""
     if not (found := re.fullmatch(r"-[HhOQsVvW]*(\w)|--[\w-]+", arg)):

@@ -1,7 +1,6 @@
 """Where a submit comes from, as its parts record it: the command, and the commit of the code."""
 
-import asyncio
-from pathlib import Path
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -17,26 +16,34 @@ def command_of(request: PlanRequest, planned: PlannedPart) -> str:
     return request.spec.command or submitted_command(planned.submission)
 
 
-async def git_of(request: PlanRequest, planned: PlannedPart) -> GitState | None:
-    """Returns the state of the repository on this machine that the code, or else the script, comes from."""
-    from slurmtui.services.runs.git import git_state
+async def commits_of(request: PlanRequest, parts: Sequence[PlannedPart]) -> list[GitState | None]:
+    """Returns each part's commit. Git is asked once for each folder."""
+    last = {(part.cluster, part.submission.workdir): part for part in parts}
+    found = {key: await _git_of(request, part) for key, part in last.items()}
+    return [found[part.cluster, part.submission.workdir] for part in parts]
 
-    spec, origin, is_here = request.spec, request.origin, planned.cluster.local
+
+async def _git_of(request: PlanRequest, planned: PlannedPart) -> GitState | None:
+    """Returns the state of the repository with the uploaded code, else the folder, else the script."""
+    from slurmtui.services.runs.git import local_state, workdir_state
+
+    spec, origin, cluster = request.spec, request.origin, planned.cluster
+    workdir = planned.submission.workdir
     if spec.code:
-        return await asyncio.to_thread(git_state, Path(spec.code), is_uploaded=True)
-    if origin:
-        before = origin.part.git if origin.part else None
-        if not before or planned.submission.workdir != origin.submission.workdir:
-            return None
-        if not before.runs_in_place:
-            return replace(before, dirty=True) if _is_edited(request) else before
-        paths = [before.path]
-    else:
-        paths = [spec.script.path] if spec.script and (is_here or not spec.script.on_cluster) else []
-        paths += [planned.submission.workdir] if is_here and not planned.cluster.containers else []
-    for path in paths:
-        if state := await asyncio.to_thread(git_state, Path(path).absolute(), is_uploaded=False):
-            return replace(state, runs_in_place=is_here)
+        return await local_state(spec.code, is_uploaded=True)
+    before = origin.part.git if origin and origin.part and workdir == origin.submission.workdir else None
+    if origin and before and not before.runs_in_place:
+        is_same = planned.submission.script == origin.original.script
+        return before if is_same else replace(before, dirty=True)
+    # A repository of the whole home folder is for its dot files.
+    if (
+        not cluster.containers
+        and workdir != cluster.home
+        and (state := await workdir_state(cluster, workdir))
+    ):
+        return state
+    if spec.script and spec.script.content is None and (cluster.local or not spec.script.on_cluster):
+        return await local_state(spec.script.path)
     return None
 
 

@@ -30,7 +30,7 @@ from slurmtui.services.submit.plan import (
     source_of,
     spec_from_file,
 )
-from slurmtui.services.submit.provenance import command_of, git_of
+from slurmtui.services.submit.provenance import command_of, commits_of
 from slurmtui.store.claims import Claim
 
 if TYPE_CHECKING:
@@ -205,8 +205,11 @@ class Submitter:
         """Saves the run before anything is sent, so that whatever happens next can be found out."""
         store, tag = self._store, self._request.tag
         run, adopted = await self._run_to_join() or (self._new_run(), ())
-        git = await git_of(self._request, self._planned[0])
-        self.parts = [replace(self._part(run, planned), git=git) for planned in self._planned]
+        commits = await commits_of(self._request, self._planned)
+        self.parts = [
+            replace(self._part(run, planned), git=git)
+            for planned, git in zip(self._planned, commits, strict=True)
+        ]
         self._claim = store.claims.take(submit_lock(tag))
         for lock in dict.fromkeys(map(pull_lock, self.parts)) if run.results else ():
             self._pull_claims[lock] = store.claims.take(lock)

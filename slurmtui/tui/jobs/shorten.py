@@ -99,7 +99,7 @@ class Arguments:
 
 @lru_cache(maxsize=512)
 def _arguments(command: str) -> tuple[str, ...]:
-    """Returns a command's words, with each option's value joined to it, and the program without its folder."""
+    """Returns a command's words, each option joined to its value, and without the program's folder."""
     program, *arguments = _ARGUMENT.findall(command[:LONGEST_LISTED]) or [""]
     return (program.rpartition("/")[2], *arguments)
 

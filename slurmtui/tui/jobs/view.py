@@ -1,7 +1,9 @@
 """The main view, and what its keys do to the selected jobs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, ClassVar
 
 from textual.binding import BindingType
@@ -13,6 +15,7 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
+from slurmtui.model.job_id import natural_order
 from slurmtui.model.submission import SubmitResult
 from slurmtui.services.logs.live import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor
@@ -145,6 +148,48 @@ class JobsView(JobsScreen, inherit_bindings=False):
             what = texts[0] if len(texts) == 1 else counted(len(texts), "job id")
         if texts:
             copy_with_toast(self, printable(" ".join(texts)), what)
+
+    def action_diff(self) -> None:
+        from slurmtui.services.jobs.lookup import ResolvedJob
+        from slurmtui.tui.jobs.diff import DiffPage
+
+        table = self._table
+        marked = filter(table.is_marked, table.rows if table.marks else ())
+        # The tasks of a marked array are marked with it.
+        tops = (
+            row
+            for row in marked
+            if not ((above := table.array_above(row)) and table.is_marked(above.summary))
+        )
+        rows = list(islice(tops, 3))
+        if len(rows) == 1 and self.grid.current and self.grid.current is not rows[0]:
+            rows.append(self.grid.current)
+        if len(rows) != 2:
+            toast(self, f"Mark two jobs with {self._bars.key('mark')} to see what differs between them.")
+            return
+        older, newer = (
+            ResolvedJob(self._workspace.cluster(row.cluster), row.id, self._records_of(row))
+            for row in sorted(rows, key=lambda row: (row.submit or 0, natural_order(row.id)))
+        )
+        self.app.push_screen(DiffPage(older, newer))
+
+    def action_note(self) -> None:
+        from slurmtui.tui.dialogs.questions import Ask
+
+        if (row := self.grid.current) is None:
+            return
+        job, notes = self._records_of(row)[0], self._workspace.run_notes
+
+        async def save(text: str) -> None:
+            await notes.set(job, text)
+            self._feed.show_notes()
+
+        text = "Info shows the note, and the filter finds it. Leave it empty to remove it."
+        self.app.push_screen(Ask(f"Note on {row.ref} {row.name}", text, save, notes.of(job) or ""))
+
+    def _records_of(self, row: Job) -> Sequence[Job]:
+        array = self._table.array_at(row)
+        return array.in_order if array else [row]
 
     def action_submit(self) -> None:
         if self._workspace.clusters:

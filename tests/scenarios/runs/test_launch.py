@@ -77,6 +77,24 @@ def test_two_launches_from_a_repository(laptop):
         assert client.attach(second).info().git == {"commit": head(code), "dirty": True}
 
 
+def test_the_commit_of_the_folder_that_a_job_runs_in(laptop):
+    laptop.configure(here={"scheduler": "process"})
+    write(repo := laptop.folder / "it's a repo", "go.sh", content="#!/bin/sh\ntrue\n")
+    git(repo, "init")
+    git(repo, "add", ".")
+    git(repo, "commit", "-m", "first")
+    write(repo, "an-earlier.log")
+    first = laptop.run("submit", repo / "go.sh", "--workdir", repo).stdout.strip()
+    write(repo, "lib.py")
+    git(repo, "add", "lib.py")
+    again = laptop.run("rerun", first, "--yes").stdout.strip()
+    from_home = laptop.run("submit", repo / "go.sh").stdout.strip()
+    untracked = laptop.run("submit", laptop.file("other.sh", "#!/bin/sh\ntrue\n")).stdout.strip()
+    clean, dirty = ({"commit": head(repo), "dirty": dirty} for dirty in (False, True))
+    found = [laptop.json("info", ref)["git"] for ref in (first, again, from_home, untracked)]
+    assert found == [clean, dirty, dirty, None]
+
+
 @pytest.mark.long
 async def test_jobs_submitted_elsewhere(sandbox, laptop):
     laptop.configure("alpha")

@@ -105,7 +105,8 @@ def test_jobs_restart_at_their_limit_and_when_preempted_and_at_no_other_time(san
 
         for r in [in_a_step, *preempted]:
             print(r, laptop.run("logs", r).stdout)
-        for c in own.clusters.values(): print(c.admin("sacct","-aD"))
+        for c in own.clusters.values():
+            print(c.admin("sacct", "-aD"))
         log = laptop.run("logs", three_limits).stdout
         assert log.count("finished") == 1
         assert [28 <= int(seconds) <= 40 for seconds in re.findall(r"saved at (\d+)", log)] == [True, True]

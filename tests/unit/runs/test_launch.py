@@ -1,4 +1,4 @@
-"""A job's command: how it is read from Slurm, merged, searched and shown, and that it stays out of messages."""
+"""A job's command: how it is read from Slurm, merged, searched, shown, and kept out of messages."""
 
 import json
 import random
