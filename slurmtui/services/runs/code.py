@@ -8,6 +8,7 @@ import stat
 import tempfile
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -265,6 +266,7 @@ class _Scan:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._real_root = Path(os.path.realpath(root))
+        self._real_folder: Callable[[str], str] = cache(os.path.realpath)
         self._warnings: list[str] = []
         self._tracked: set[str] = set()
         self._named: set[str] = set()
@@ -321,8 +323,12 @@ class _Scan:
         return sizes
 
     def _add(self, path: Path) -> str:
-        name = os.path.relpath(path, self._root)
-        self._paths[name] = self._root / name
+        name = str(path).removeprefix(f"{self._root}/")
+        # relpath is slow, and only a path that the user wrote needs it.
+        if ".." in name or name.startswith("/"):
+            name = os.path.relpath(path, self._root)
+            path = self._root / name
+        self._paths[name] = path
         if len(self._paths) > _MOST_FILES:
             raise UsageError(
                 f"{self._root} has more than {_MOST_FILES:,} files to upload",
@@ -348,13 +354,15 @@ class _Scan:
 
     def _is_secret(self, name: str, path: Path) -> bool:
         """Whether a file looks like a credential. A symlink's name and target count, each unless tracked."""
-        real = Path(os.path.realpath(path))
-        target = str(real.relative_to(self._real_root) if real.is_relative_to(self._real_root) else real)
+        folder, base = os.path.split(path)
+        link = os.readlink(path) if os.path.islink(path) else None
+        real = os.path.realpath(path) if link else os.path.join(self._real_folder(folder), base)
+        target = real.removeprefix(f"{self._real_root}/")
         if target in self._tracked:
             return False
         # The first symlink of a chain may be the only one with a revealing name.
-        names = {name, target, os.readlink(path) if path.is_symlink() else name} - self._tracked
-        return any(map(is_named_like_a_credential, names)) or holds_a_private_key(real)
+        names = {name, target, link or name} - self._tracked
+        return any(map(is_named_like_a_credential, names)) or holds_a_private_key(path)
 
 
 def _unreadable(error: OSError) -> ActionFailed:

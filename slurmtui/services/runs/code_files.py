@@ -138,13 +138,13 @@ def _walk(top: Path, rules: _Rules | None, warnings: list[str]) -> Iterator[tupl
                         yield path, is_tracked
                 continue
             rules = [*rules, *_rules_in(folder, folder / ".gitignore")]
-        for path in folder.iterdir():
-            is_folder = path.is_dir() and not path.is_symlink()
-            if path.name == ".git" or _is_ignored(rules or [], path, is_folder):
+        for entry in list(os.scandir(folder)):
+            path, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
+            if entry.name == ".git" or _is_ignored(rules or [], path, is_folder):
                 continue
             if is_folder:
                 waiting.append((path, rules))
-            elif path.is_file() or path.is_symlink():
+            elif entry.is_symlink() or entry.is_file():
                 yield path, False
 
 

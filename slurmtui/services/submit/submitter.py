@@ -193,6 +193,7 @@ class Submitter:
             if code.size_warning and not await self._may_upload(code.size_warning):
                 return False
             self._code, left_out = CodeCopy(code, request.tag), code.warnings
+            self._code.read_ahead()
         if connect:
             await connect()
         planned = planned or await plan_making_folders(self.clusters, request, self._may_make)
@@ -299,7 +300,8 @@ class Submitter:
 
     async def _send_all(self) -> None:
         if self._code and not self._uploaded:
-            await self._store.save(uploads={self._request.tag: await self._code.make()})
+            uploads = await self._code.make({planned.cluster for planned in self._planned})
+            await self._store.save(uploads={self._request.tag: uploads})
         for index, planned in enumerate(self._planned):
             if self.parts[index].sent is SubmitState.ACCEPTED:
                 continue
