@@ -36,7 +36,7 @@ def _how_long(job: Job) -> str:
     if job.state is not State.RUNNING:
         return f" after {format_duration(job.elapsed)}"
     left = (job.time_limit or 0) - job.elapsed
-    until_limit = f", {format_duration(left)} from its time limit" if left > 0 else ""
+    until_limit = f", with {format_duration(left)} of its time limit left" if left > 0 else ""
     return f" for {format_duration(job.elapsed)}{until_limit}"
 
 

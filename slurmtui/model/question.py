@@ -36,7 +36,7 @@ class Question(Struct, frozen=True):
 
     @property
     def sender(self) -> str:
-        return f"{self.target} ({self.host})".lstrip()
+        return _sender(self.target, self.host)
 
 
 class LoginMessage(Struct, frozen=True):
@@ -48,7 +48,12 @@ class LoginMessage(Struct, frozen=True):
 
     @property
     def sender(self) -> str:
-        return f"{self.target} ({self.host})"
+        return _sender(self.target, self.host)
+
+
+def _sender(target: str, host: str) -> str:
+    # A cluster that is named by its address would say it twice.
+    return target if host in (target, target.rpartition(":")[0]) else f"{target} ({host})".lstrip()
 
 
 def last_link(text: str) -> str | None:

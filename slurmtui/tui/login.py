@@ -86,12 +86,12 @@ class AppPrompter:
         return key in ("tab", "backspace")
 
     async def ask(self, question: Question) -> str | None:
-        from slurmtui.tui.dialogs.login import LoginPrompt, dialog_for
+        from slurmtui.tui.dialogs.login import dialog_for
 
         async with self._one_at_a_time:
-            answered: asyncio.Future[object] = asyncio.get_running_loop().create_future()
+            answered: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
 
-            def set_answer(answer: object) -> None:
+            def set_answer(answer: str | None) -> None:
                 if not answered.done():
                     answered.set_result(answer)
 
@@ -103,12 +103,11 @@ class AppPrompter:
             # From the app's own queue: a callback is lost with the widget that asked for it.
             self._app.call_next(self._app.push_screen, dialog, set_answer)
             try:
-                answer = await answered
+                return await answered
             except asyncio.CancelledError:
-                if is_secret and isinstance(dialog, LoginPrompt):
+                if is_secret:
                     dialog.withdraw()
                     self._close_withdrawn = dialog.action_close
                 else:
                     dialog.answer(None)
                 raise
-        return "yes" if answer is True else answer if isinstance(answer, str) else None

@@ -77,8 +77,10 @@ def explain(hop: Hop, error: Exception) -> LoginFailure:
             title, cause = "{} does not answer", "no reply in time"
             hint += f" ConnectTimeout sets the wait, now {hop.connect_timeout:g} s."
         case socket.gaierror():
-            title = "Cannot find {}"
+            title, cause = "Cannot find {}", error.strerror or cause
             hint = "Check the host name or ssh alias, and your network or VPN."
+            if hop.alias == hop.hostname and "." not in hop.alias:
+                hint = f"Your ssh config gives no HostName for {hop.alias}. {hint}"
         case ConnectionRefusedError():
             title, cause = "{} refused the connection", "nothing is listening on that port"
             hint = "Check the host and port, and whether the cluster is down for maintenance."

@@ -149,11 +149,12 @@ class HostKeys:
         async with self._asking[recorded_name(hop)]:
             if unknown.key in self._accepted[recorded_name(hop)]:
                 return
-            advice = "It is not in known_hosts. Compare it with the one that the cluster publishes."
-            answer = await prompts.ask(
-                "Trust this host key?", AnswerKind.YES_OR_NO, f"{unknown.description}\n{advice}"
+            # The question names the host already.
+            text = (
+                f"Its {key_type(unknown.key)} host key is not in known_hosts:\n{fingerprint(unknown.key)}\n"
+                "Compare it with the one that the cluster publishes."
             )
-            if answer != "yes":
+            if await prompts.ask("Trust this host key?", AnswerKind.YES_OR_NO, text) != "yes":
                 raise known_hosts.declined(unknown.description)
             await self.record(hop, unknown.key)
 

@@ -13,7 +13,6 @@ from textual.widgets import Input, Static
 
 from slurmtui.model.question import AnswerKind, LoginMessage, Question, last_link
 from slurmtui.tui.dialogs.dialog import Dialog
-from slurmtui.tui.dialogs.questions import ConfirmLater
 from slurmtui.tui.theme import key_hints, line, paragraph
 from slurmtui.tui.toasts import copy_with_toast
 
@@ -145,13 +144,40 @@ class LoginPrompt(Dialog[str]):
             frame.border_subtitle = key_hints(("Enter", "Close"))
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.answer(event.value)
+        self.take_answer(event.value)
+
+    def take_answer(self, text: str) -> None:
+        self.answer(text)
 
 
-def dialog_for(question: Question) -> ConfirmLater | LoginPrompt:
-    if question.kind is AnswerKind.YES_OR_NO:
-        return ConfirmLater(f"Log in to {question.sender}", _question_text(question), "Yes", "No")
-    return LoginPrompt(question)
+class YesOrNoPrompt(LoginPrompt):
+    """The dialog that asks whether to trust a host key, or for another consent.
+
+    It can open in the middle of typing, so it takes only the whole word and Enter, as ssh does.
+    """
+
+    def __init__(self, question: Question) -> None:
+        super().__init__(question)
+        self.hints = (("Enter", "Answer"), *self.hints[1:])
+
+    def compose_body(self) -> ComposeResult:
+        yield Static(with_link(_question_text(self._question)))
+        yield Input(placeholder="type yes or no", password=True, compact=True, classes="spaced")
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        # Anything else may be a password, typed ahead.
+        typed = event.value.lower()
+        event.input.password = not (typed and ("yes".startswith(typed) or "no".startswith(typed)))
+
+    def take_answer(self, text: str) -> None:
+        if (word := text.strip().lower()) in ("yes", "no"):
+            self.answer("yes" if word == "yes" else None)
+        else:
+            self.query_one(Input).clear()
+
+
+def dialog_for(question: Question) -> LoginPrompt:
+    return YesOrNoPrompt(question) if question.kind is AnswerKind.YES_OR_NO else LoginPrompt(question)
 
 
 def _question_text(question: Question) -> str:

@@ -75,6 +75,9 @@ async def test_an_unknown_name_is_explained(rig: Rig, monkeypatch: pytest.Monkey
     monkeypatch.setattr(socket, "getaddrinfo", find_nothing)
     error = await failure_of(rig.host("alpha", "alpha", "HostName login.invalid"), Unreachable)
     assert error.title == "Cannot find alpha" and "login.invalid" in error.detail
+    assert "Errno" not in error.detail and "HostName" not in error.hint
+    error = await failure_of(rig.host("alpha", "alpha", "HostName alpha"), Unreachable)
+    assert "no HostName for alpha" in error.hint
 
 
 async def test_every_address_of_a_name_is_tried(rig: Rig, monkeypatch: pytest.MonkeyPatch) -> None:

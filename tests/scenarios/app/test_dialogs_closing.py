@@ -61,8 +61,18 @@ async def test_a_question_that_interrupts_typing_is_not_answered_by_it(offline_l
         question = Question(host="me@alpha", prompt="Trust this key?", kind=AnswerKind.YES_OR_NO)
         asking = asyncio.create_task(user.app._prompter.ask(question))
         await user.see("Trust this key?")
-        await user.type("python")
-        await user.see("Trust this key?", "typing is ignored")
+        for stray in ("y", "n", "yesterday"):
+            await user.type(stray)
+            assert "yesterday" not in user.screen
+            await user.press("enter")
+            await user.see("Trust this key?", "type yes or no")
         assert not asking.done()
-        await user.press("tab", "y")
+        await user.type("yes")
+        await user.press("enter")
         assert await asking == "yes"
+
+        asking = asyncio.create_task(user.app._prompter.ask(question))
+        await user.see("type yes or no")
+        await user.type("no")
+        await user.press("enter")
+        assert await asking is None

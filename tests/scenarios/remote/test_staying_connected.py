@@ -65,10 +65,10 @@ async def test_while_the_connection_is_down_rows_stay_stale_and_then_catch_up(
         for name in ("go", "stop"):
             (twins.folders["alpha"] / name).touch()
         await asyncio.to_thread(sandbox.wait_for, "alpha", twins.id, "FAILED")
-        await user.see_row("far", twins.id, "◌ Running")
+        await user.see_row(twins.id, "◌ Running")
         await user.see("first line from alpha", "not updating")
         link.refuse(False)
-        await user.see_row("far", twins.id, "Failed")
+        await user.see_row(twins.id, "Failed")
         await user.see("● far", "first line from alpha second line from alpha last line from alpha")
         assert user.screen.count("first line") == 1
 
@@ -115,7 +115,7 @@ async def test_a_code_is_asked_once_and_a_reconnect_waits_for_a_key(sandbox, lap
         await user.type("000000")
         await user.press("enter")
         await user.see("✗ far", "Press r to log in")
-        await user.see_row("far", twins.id, "◌ Running")
+        await user.see_row(twins.id, "◌ Running")
         await user.press("r")
         await user.see("One-time password")
         await user.type(sandbox.next_code())

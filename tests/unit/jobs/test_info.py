@@ -15,7 +15,7 @@ RAN = replace(WAITING, start=100, elapsed=221, time_limit=600)
     ("job", "expected"),
     [
         (replace(WAITING, note="held by you"), "Pending: held by you"),
-        (replace(RAN, state=State.RUNNING), "Running for 3:41, 6:19 from its time limit"),
+        (replace(RAN, state=State.RUNNING), "Running for 3:41, with 6:19 of its time limit left"),
         (replace(RAN, state=State.RUNNING, time_limit=200), "Running for 3:41"),
         (replace(RAN, state=State.COMPLETED), "Completed after 3:41"),
         (replace(RAN, state=State.FAILED, exit_code=3), "Failed after 3:41: exited with code 3"),
