@@ -36,9 +36,8 @@ class TerminalPrompter:
                 warn(f"Logging in to {message.sender}:\n{message.text}")
 
     async def ask(self, question: Question) -> str | None:
-        lines = [f"{question.sender} {question.instructions}".strip()] if question.instructions else []
-        lines.append(question.prompt if question.instructions else f"{question.sender} {question.prompt}")
-        text = printable_lines("\n".join(lines)).rstrip()
+        between = f":\n{question.instructions.strip()}\n" if question.instructions else " "
+        text = printable_lines(f"{question.sender}{between}{question.prompt}").rstrip()
         text += " (yes/no) " if question.kind is AnswerKind.YES_OR_NO else " "
         async with self._prompt_lock:
             try:

@@ -78,7 +78,10 @@ class SubmitForm(Dialog[Submitter]):
     }
     """
     heading = "Submit a job"
-    hints = (("Enter", "Submit"), ("^O", "Open a file"), ("^S", "Save"), ("^T", "Soonest"), ("Esc", "Close"))
+    hints = (
+        *(("Enter", "Submit"), ("^O", "Open a file"), ("^S", "Save")),
+        *(("^T", "Estimate start"), ("Esc", "Close")),
+    )
 
     def __init__(
         self, monitor: Monitor, cluster: str | None, draft: Draft, marked: Sequence[Job] = (), note: str = ""

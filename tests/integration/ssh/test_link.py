@@ -76,8 +76,8 @@ async def test_an_unknown_name_is_explained(rig: Rig, monkeypatch: pytest.Monkey
     error = await failure_of(rig.host("alpha", "alpha", "HostName login.invalid"), Unreachable)
     assert error.title == "Cannot find alpha" and "login.invalid" in error.detail
     assert "Errno" not in error.detail and "HostName" not in error.hint
-    error = await failure_of(rig.host("alpha", "alpha", "HostName alpha"), Unreachable)
-    assert "no HostName for alpha" in error.hint
+    error = await failure_of(rig.host("alfa", "alpha", "HostName alfa"), Unreachable)
+    assert "no HostName for alfa" in error.hint
 
 
 async def test_every_address_of_a_name_is_tried(rig: Rig, monkeypatch: pytest.MonkeyPatch) -> None:

@@ -102,7 +102,7 @@ async def test_a_code_is_asked_once_and_a_reconnect_waits_for_a_key(sandbox, lap
         await user.press("enter")
         await user.see("● far", "first line from alpha")
         held = sandbox.sbatch("alpha", "true", "--hold")
-        await user.refresh_until_row("far", held, "Held")
+        await user.refresh_until_row(held, "Held")
         assert server.logins() == logins + 1
 
         link.drop()
@@ -147,7 +147,8 @@ async def test_an_unknown_host_key_is_asked_about_in_the_app(sandbox, laptop):
     listing = subprocess.check_output(["ssh-keygen", "-lf", sandbox.host_key], text=True)
     async with laptop.configure("new").app((80, 24)) as user:
         await user.see(listing.split()[1])
-        await user.press("y")
+        await user.type("yes")
+        await user.press("enter")
         await user.see("● new")
     assert sandbox.host_key.with_suffix(".pub").read_text().split()[1] in known_hosts.read_text()
 
