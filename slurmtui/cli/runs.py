@@ -19,7 +19,7 @@ _COLOURS = {"removed": "red", "added": "green", "place": "cyan", "unknown": "yel
 @cluster_option
 @click.argument("references", nargs=2, metavar="JOB JOB")
 def diff(references: tuple[str, str]) -> None:
-    """Print what differs between two launches: arguments, resources, parameters and code."""
+    """Compare two jobs: arguments, resources, parameters and code."""
     from slurmtui.services.jobs.lookup import Need, find_job
     from slurmtui.services.runs.diff import compare
 
@@ -37,7 +37,10 @@ def diff(references: tuple[str, str]) -> None:
 @click.argument("job")
 @click.argument("words", nargs=-1, metavar="[TEXT]")
 def note(job: str, words: tuple[str, ...]) -> None:
-    """Put a searchable note on a job's run. With no TEXT, print it; with '', remove it."""
+    """Put a searchable note on a job's run.
+
+    With no TEXT it prints the note. An empty TEXT removes it.
+    """
     from slurmtui.services.jobs.lookup import Need, find_job
 
     async def work(workspace: "Workspace") -> None:

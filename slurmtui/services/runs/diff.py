@@ -18,7 +18,7 @@ from slurmtui.base.units import format_size
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_info import format_git, requested_fields
-from slurmtui.model.launch import Launch
+from slurmtui.model.launch import GitState, Launch
 from slurmtui.model.run import Part, Run
 from slurmtui.model.submission import Submission
 from slurmtui.services.cluster import Cluster
@@ -215,16 +215,16 @@ async def _content(side: _Side, name: str) -> bytes | str:
         why = "its snapshot was cleaned up" if side.part.cleaned_up else error.title
     except SlurmtuiError as error:
         why = error.title
-    if git := side.launch.git:
-        copies = await asyncio.to_thread(lambda: list(_local_copies(Path(git.path), git.commit, name)))
+    if folder := side.part.source and side.part.source.code:
+        copies = await asyncio.to_thread(lambda: list(_local_copies(Path(folder), side.launch.git, name)))
         if (found := next(filter(is_it, copies), None)) is not None:
             return found
     return f"The version of {side.job.ref} can no longer be read: {why}"
 
 
-def _local_copies(folder: Path, commit: str, name: str) -> Iterator[bytes]:
-    """Yields the file as that commit has it, and as it is now."""
-    if (content := committed_file(folder, commit, name)) is not None:
+def _local_copies(folder: Path, git: GitState | None, name: str) -> Iterator[bytes]:
+    """Yields the file as its commit has it, and as it is now."""
+    if git and (content := committed_file(folder, git.commit, name)) is not None:
         yield content
     with suppress(OSError):
         if (folder / name).is_file() and (folder / name).stat().st_size <= _LARGEST_FILE:

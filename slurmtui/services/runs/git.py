@@ -20,12 +20,12 @@ _TIMEOUT = 5
 # as a Mac would offer to install it.
 _STATE = """
 top=$PWD
-until [ -e "$top/.git" ]; do [ -n "$top" ] || exit; top=${top%/*}; done
+until [ -e "$top/.git" ]; do [ -n "$top" ] || exit 0; top=${top%/*}; done
 unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR
 ask() { GIT_OPTIONAL_LOCKS=0 git -c core.fsmonitor= --literal-pathspecs "$@"; }
-[ -n "$(ask ls-files -- "$1" | head -n 1)" ] || exit
+[ -n "$(ask ls-files -- "$1" | head -n 1)" ] || exit 0
 shift
-commit=$(ask rev-parse --verify HEAD) && changes=$(ask status --porcelain "$@") || exit
+commit=$(ask rev-parse --verify HEAD) && changes=$(ask status --porcelain "$@") || exit 0
 echo "$commit ${changes:+dirty}"
 """
 # Where jobs run, a new file may be their output.

@@ -10,7 +10,7 @@ from slurmtui.services.submit.plan import PlannedPart, PlanRequest
 
 def command_of(request: PlanRequest, planned: PlannedPart) -> str:
     """Returns the job file's command, or else the script with its arguments."""
-    origin = request.origin
+    origin = planned.origin or request.origin
     if origin and origin.part and planned.submission.is_from_job_file and not _is_edited(request):
         return request.spec.command or origin.part.command or submitted_command(planned.submission)
     return request.spec.command or submitted_command(planned.submission)
@@ -27,14 +27,16 @@ async def _git_of(request: PlanRequest, planned: PlannedPart) -> GitState | None
     """Returns the state of the repository with the uploaded code, else the folder, else the script."""
     from slurmtui.services.runs.git import local_state, workdir_state
 
-    spec, origin, cluster = request.spec, request.origin, planned.cluster
+    spec, origin, cluster = request.spec, planned.origin or request.origin, planned.cluster
     workdir = planned.submission.workdir
     if spec.code:
         return await local_state(spec.code, is_uploaded=True)
     before = origin.part.git if origin and origin.part and workdir == origin.submission.workdir else None
     if origin and before and not before.runs_in_place:
-        is_same = planned.submission.script == origin.original.script
-        return before if is_same else replace(before, dirty=True)
+        if planned.submission.script == origin.original.script:
+            return before
+        is_read_again = before.path == origin.source.script and not _is_edited(request)
+        return await local_state(before.path) if is_read_again else replace(before, dirty=True)
     # A repository of the whole home folder is for its dot files.
     if (
         not cluster.containers

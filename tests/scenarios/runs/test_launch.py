@@ -67,6 +67,12 @@ def test_two_launches_from_a_repository(laptop):
     said = laptop.run("diff", first, second).stdout
     assert f"train.sh (changed)\n? The version of {second} can no longer be read: its copy" in said
 
+    git(code, "commit", "-am", "second")
+    newer = laptop.run("rerun", second, "--new-code", "--yes").stdout.strip()
+    assert laptop.json("info", newer)["git"] == {"commit": head(code), "dirty": False}
+    assert laptop.json("info", second)["git"]["commit"] != head(code)
+    assert "-echo first\n+echo third" in laptop.run("diff", first, newer).stdout
+
     laptop.run("note", f"{first}_1", "The", "Baseline")
     assert laptop.json("info", again)["note"] == "The Baseline" and not laptop.json("info", second)["note"]
     noted = {job["id"].partition("_")[0] for job in laptop.json("jobs", "--filter", "baseline")}
@@ -74,7 +80,7 @@ def test_two_launches_from_a_repository(laptop):
     assert "The Baseline" in laptop.run("note", again, "").stderr
     assert laptop.run("note", first).stdout == "" and not laptop.json("jobs", "--filter", "note:base")
     with slurmtui.Client(config=laptop.config) as client:
-        assert client.attach(second).info().git == {"commit": head(code), "dirty": True}
+        assert client.attach(newer).info().git == {"commit": head(code), "dirty": False}
 
 
 def test_the_commit_of_the_folder_that_a_job_runs_in(laptop):

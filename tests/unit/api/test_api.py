@@ -20,6 +20,7 @@ from slurmtui.api.blocking import LoopThread
 from slurmtui.model import job as model
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job_report import as_json
+from slurmtui.model.launch import Launch
 
 MANUAL = (Path(__file__).parents[3] / "docs/python.md").read_text()
 HERE = {"here": {"scheduler": "process"}}
@@ -57,7 +58,7 @@ MADE_WITH = {
 }
 JOB_INFO = """cluster id name user state native_state reason explanation partition node_list node_count cpus
 gpus submit start end elapsed cpu_time time_limit exit_code signal consumed_energy workdir stdout stderr
-run task parameters facts events estimated_start queue_position causes tasks"""
+run task parameters command resources git note facts events estimated_start queue_position causes tasks"""
 STATES = "PENDING RUNNING SUSPENDED COMPLETED FAILED CANCELLED TIMEOUT OUT_OF_MEMORY UNKNOWN"
 ERRORS = {
     "SlurmtuiError": "Exception",
@@ -109,7 +110,7 @@ def test_errors_are_as_documented_and_cross_processes(name, parent):
 def test_job_info_has_the_fields_of_the_json():
     job = model.Job(cluster="a", id="1", name="n", state=model.State.RUNNING)
     fields = {field.name for field in dataclasses.fields(slurmtui.JobInfo)}
-    assert fields == {*as_json(job), *Explanation().as_json(), "tasks"} == set(JOB_INFO.split())
+    assert fields == {*as_json(job), *Explanation().as_json(), *Launch().as_json(), "tasks"} == set(JOB_INFO.split())
 
 
 def test_the_states_are_pinned():
