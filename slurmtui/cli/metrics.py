@@ -224,17 +224,16 @@ async def _collect(
 def links(job: str, number: int | None) -> None:
     """Print the web links in a job's log, experiment trackers first."""
     from slurmtui.base.text import counted
-    from slurmtui.services.jobs.arrays import Array
     from slurmtui.services.jobs.lookup import find_job
+    from slurmtui.services.jobs.run_row import log_owner
     from slurmtui.services.metrics.links import find_links, open_link
 
     async def work(workspace: "Workspace") -> None:
         resolved = await find_job(workspace, job)
-        log_owner = resolved.records[0]
+        writer = log_owner(resolved.records)
         if len(resolved.records) > 1:
-            log_owner = Array(list(resolved.records)).representative
-            print_notes([f"Each task has its own log. Showing the log of {log_owner.ref}"])
-        found, notes = await find_links(resolved.cluster, log_owner)
+            print_notes([f"Each task has its own log. Showing the log of {writer.ref}"])
+        found, notes = await find_links(resolved.cluster, writer)
         print_notes(notes)
         if number and number > len(found):
             raise UsageError(

@@ -1,10 +1,16 @@
 """Keeps a table in step with a monitor, without holding up the keyboard."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+
+from msgspec.structs import replace
 
 from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.model.job import Job
+from slurmtui.model.run import Part
 from slurmtui.model.snapshot import Snapshot
+from slurmtui.services.cluster import Cluster, cluster_of
+from slurmtui.services.jobs.run_parts import RunParts
 from slurmtui.services.jobs.table import JobTable
 from slurmtui.services.monitor import Monitor
 
@@ -18,6 +24,7 @@ class TableFeed:
         self.listeners: list[Callable[[], None]] = []
         """The callbacks that run whenever a snapshot has been added to the table."""
         self._shown = {first.cluster: Snapshot(first.cluster) for first in monitor.snapshots}
+        self._parts: dict[str, list[Part]] = {}
 
     @property
     def snapshots(self) -> list[Snapshot]:
@@ -34,12 +41,28 @@ class TableFeed:
         for listener in self.listeners:
             listener()
 
+    async def _changed_runs(self, snapshot: Snapshot) -> list[RunParts]:
+        """Returns the listed runs of several parts whose parts are news, also from another process."""
+        workspace = self._monitor.workspace
+        listed = set(map(attrgetter("run"), snapshot.jobs)) - {None} | self._parts.keys()
+        changed = []
+        for run, count in (await workspace.runs.runs_in_parts()).items() if listed else ():
+            known = self._parts.get(run, [])
+            is_settled = len(known) == count and all(part.is_resolved for part in known)
+            if run not in listed or is_settled:
+                continue
+            if (parts := await workspace.runs.parts_of(run)) and parts != known:
+                self._parts[run] = parts
+                changed.append(RunParts([_as_configured(part, workspace.clusters) for part in parts]))
+        return changed
+
     async def run(self) -> None:
         while True:
             self._monitor.changed.clear()
             for snapshot in self._monitor.snapshots:
                 if snapshot is not self._shown.get(snapshot.cluster):
-                    for step, _ in enumerate(self.table.update(snapshot.cluster, snapshot.jobs)):
+                    runs = await self._changed_runs(snapshot)
+                    for step, _ in enumerate(self.table.update(snapshot.cluster, snapshot.jobs, runs)):
                         if step:
                             await yield_to_ui()
                     self._shown[snapshot.cluster] = snapshot
@@ -49,3 +72,8 @@ class TableFeed:
             if await self._monitor.workspace.run_notes.load():
                 self.show_notes()
             await self._monitor.changed.wait()
+
+
+def _as_configured(part: Part, clusters: Sequence[Cluster]) -> Part:
+    """Returns the part under the name that its cluster has now."""
+    return replace(part, cluster=cluster.name) if (cluster := cluster_of(part, clusters)) else part

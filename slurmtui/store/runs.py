@@ -98,6 +98,15 @@ class RunStore:
         parts = await self._parts("run IN ({})", [run], lambda part: part.run == run)
         return parts if parts and not any(run.encode() in record for record in self._unreadable) else None
 
+    async def runs_in_parts(self) -> dict[str, int]:
+        """Returns how many parts each run has that has several. It reads none of them."""
+        query = "SELECT run, count(*) FROM parts GROUP BY run HAVING count(*) > 1"
+        rows = await self.database.read(lambda connection: connection.execute(query).fetchall())
+        counts = {run.decode(): count for run, count in rows or ()}
+        for run in {part.run for part in self._unsaved.parts.values()}:
+            counts[run] = len(await self.parts_of(run) or ())
+        return {run: count for run, count in counts.items() if count > 1}
+
     async def parts_with_ids(self, address: ClusterAddress, job_ids: Collection[str]) -> list[Part]:
         parts = await self._parts("job_id IN ({})", list(job_ids), lambda part: part.job_id in job_ids)
         return [part for part in parts if address.may_have(part)]

@@ -12,6 +12,7 @@ from textual.widget import Widget
 
 from slurmtui.config.keys import Scope
 from slurmtui.model.job import Job, State
+from slurmtui.model.run_key import array_key
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.keys import Hints
 from slurmtui.tui.theme import keep_end, line
@@ -25,7 +26,7 @@ class Selection(NamedTuple):
     writer: Job
     """The job whose log is shown: the job itself, or one of a job array's tasks."""
     records: Sequence[Job] = ()
-    """The tasks, if the row is a job array."""
+    """The tasks, each by its latest attempt, if the row sums up several."""
     marked: Sequence[Job] = ()
     """The records of the marked jobs, for a tab that compares them."""
     unfiltered: Counter[State] | None = None
@@ -34,6 +35,18 @@ class Selection(NamedTuple):
     """Whether only some tasks of a job array are marked."""
     listed_since: Mapping[str, float] = {}
     """For each cluster whose history has loaded, the time from which all its finished jobs are listed."""
+
+    @property
+    def records_on_cluster(self) -> Sequence[Job]:
+        """The tasks that `cluster` can be asked about."""
+        here = [task for task in self.records if task.cluster == self.job.cluster]
+        return here if len(here) < len(self.records) else self.records
+
+    @property
+    def own_records(self) -> list[Job]:
+        """The tasks that are in the array of `job`, of the several that a run can have."""
+        key = array_key(self.job)
+        return [task for task in self.records if array_key(task) == key]
 
 
 class CaptionChanged(Message):

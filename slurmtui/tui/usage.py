@@ -48,7 +48,7 @@ class UsageTab(LineView):
 
     def show_job(self, selection: Selection | None) -> None:
         poller = selection and self._pollers.of(
-            selection.cluster, selection.job, selection.records or [selection.job]
+            selection.cluster, selection.job, selection.records_on_cluster or [selection.job]
         )
         if poller is not self._poller:
             self._poller = poller

@@ -85,13 +85,13 @@ class Changes:
             return
         try:
             found = await explainer.explain(
-                selection.cluster, job, [record for record in selection.records if record.active]
+                selection.cluster, job, [record for record in selection.own_records if record.active]
             )
         except SlurmtuiError as error:
             toast(self._owner, str(error), "warning")
             return
         if found.fix:
-            self.offer(found.fix, [(job, selection.records or [job])], found.facts)
+            self.offer(found.fix, [(job, selection.own_records or [job])], found.facts)
         else:
             toast(
                 self._owner,
@@ -130,7 +130,7 @@ class Changes:
         def proceed(agreed: bool | None) -> None:
             if agreed:
                 self._when_confirmed()
-                self._owner.run_worker(self._act(change, [job for job, _ in affected], left_alone))
+                self._owner.run_worker(self._act(change, [job for job, _ in affected], left_alone, chosen))
 
         self._owner.app.push_screen(question, proceed)
 
@@ -163,7 +163,7 @@ class Changes:
                 refuse_if_unable(self._monitor.workspace.cluster(cluster), verb)
             except SlurmtuiError as error:
                 refusals[cluster] = error
-        affected, left_alone = [], list(spared)
+        affected, unaffected, left_alone = [], [], list(spared)
         for job, records in chosen:
             if job.cluster in refusals:
                 left_alone.append(
@@ -172,7 +172,14 @@ class Changes:
             elif tasks := tasks_affected(verb, job, records):
                 affected.append((job, tasks))
             else:
-                left_alone.append(Outcome(job.ref, *why_not(verb, records)))
+                unaffected.append((job, records))
+        # The other jobs of a run that is changed are no more skipped than an array's finished tasks are.
+        runs = {job.run for job, _ in affected if job.run}
+        left_alone += (
+            Outcome(job.ref, *why_not(verb, records))
+            for job, records in unaffected
+            if job.run not in runs or job.array_id
+        )
         if len(affected) > MAX_JOBS:
             refusals[""] = UsageError(f"That is more than {MAX_JOBS:,} jobs at once", hint="Mark fewer.")
         elif affected:
@@ -185,7 +192,7 @@ class Changes:
             )
         return None
 
-    async def _act(self, change: Change, jobs: list[Job], left_alone: list[Outcome]) -> None:
+    async def _act(self, change: Change, jobs: list[Job], left_alone: list[Outcome], chosen: Chosen) -> None:
         from slurmtui.services.runs.attempts import rest_of_sweeps
 
         self._outcomes = outcomes = await self._monitor.act(change, jobs) + left_alone
@@ -193,7 +200,7 @@ class Changes:
         lines = [summarise_outcomes(outcomes)]
         if len(outcomes) > 1:
             lines += [*first_few(failed, 3), f"Press {self._results_key} for each job."]
-        rest = await rest_of_sweeps(self._monitor.workspace, jobs)
+        rest = await rest_of_sweeps(self._monitor.workspace, [job for job, _ in chosen])
         toast(
             self._owner, "\n".join(lines + rest), "error" if failed else "warning" if rest else "information"
         )

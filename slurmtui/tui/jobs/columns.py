@@ -14,9 +14,10 @@ from slurmtui.model.columns import COLUMNS, Sort
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_id import in_array, short_id
 from slurmtui.model.job_report import where_or_why
+from slurmtui.model.run_key import RunKey, array_key
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.sweep import Values, format_parameters
-from slurmtui.services.jobs.arrays import Array, ArrayKey, PoolRow, array_key, fold_key, is_folded
+from slurmtui.services.jobs.run_row import RunRow
 from slurmtui.services.jobs.table import JobTable
 from slurmtui.tui.jobs.shorten import Names, Parameters
 from slurmtui.tui.theme import STATE_LOOKS, STATE_TALLY, Cell, keep_end
@@ -37,7 +38,7 @@ class Cells:
         self.snapshots: Mapping[str, Snapshot] = {}
         self.forwarded: Sequence[tuple[Job, int]] = ()
         self._names = Names(())
-        self._sweeps: dict[ArrayKey, Parameters] = {}
+        self._sweeps: dict[RunKey, Parameters] = {}
 
     def columns(self, rows: Sequence[Job], switched: Mapping[str, bool], sort: Sort) -> list[Column[Job]]:
         """Returns the columns, sized for these rows. One that the user chose stays even if it is empty."""
@@ -61,15 +62,18 @@ class Cells:
         return columns or self.columns((), switched, sort) if rows else columns
 
     def _compare(self, rows: Sequence[Job]) -> None:
-        sweeps: dict[ArrayKey, list[Values]] = {}
+        sweeps: dict[RunKey, list[Values]] = {}
         names = set()
         for job in rows:
             if job.parameters and in_array(job.id):
-                sweeps.setdefault(array_key(job), []).append(job.parameters)
+                sweeps.setdefault(self._sweep_key(job), []).append(job.parameters)
             else:
                 names.add(printable(job.name))
         self._names = Names(names)
         self._sweeps = {key: Parameters(tasks) for key, tasks in sweeps.items()}
+
+    def _sweep_key(self, task: Job) -> RunKey:
+        return run.key if (run := self._table.run_above(task)) else array_key(task)
 
     def _specs(self) -> dict[str, Column[Job]]:
         """Returns the columns without titles. One that can grow gets less than `width` if that is enough."""
@@ -97,23 +101,31 @@ class Cells:
 
     def margin(self, job: Job) -> str:
         """Returns the mark and the fold arrow that precede a row."""
-        table, array = self._table, self._table.array_at(job)
-        fold = " " if array is None else "▾" if array.key in table.opened else "▸"
+        table, run = self._table, self._table.run_at(job)
+        fold = " " if run is None else "▾" if run.key in table.opened else "▸"
         if not table.marks:
             return f" {fold} "
         return ("*" if table.is_marked(job) else "+" if table.is_marked_in_part(job) else " ") + fold + " "
 
     def _is_fresh(self, job: Job) -> bool:
-        snapshot = self.snapshots[job.cluster]
-        return snapshot.health is Health.LIVE and not snapshot.remembered
+        run = self._table.tasks_at(job)
+        snapshots = (self.snapshots[cluster] for cluster in (run.clusters if run else [job.cluster]))
+        return all(snapshot.health is Health.LIVE and not snapshot.remembered for snapshot in snapshots)
+
+    def _is_earlier(self, job: Job) -> bool:
+        run = self._table.run_above(job)
+        return bool(run and run.is_earlier(job))
 
     def _cluster(self, job: Job) -> Cell:
-        return job.cluster, "muted" if self._is_fresh(job) else "warning"
+        run = self._table.tasks_at(job)
+        return "+".join(run.clusters) if run else job.cluster, "muted" if self._is_fresh(job) else "warning"
 
     def _id(self, job: Job) -> Cell:
-        if array := self._table.array_at(job):
-            return array.label, "plain"
-        return (f" {short_id(job.id)}", "muted") if is_folded(job) else (job.id, "plain")
+        if run := self._table.tasks_at(job):
+            return run.label, "plain"
+        if self._is_earlier(job):
+            return f" ↳ {short_id(job.id)}", "muted"
+        return (f" {short_id(job.id)}", "muted") if self._table.run_above(job) else (job.id, "plain")
 
     def _name(self, job: Job) -> Cell:
         """Returns the name, or the parameters for a task, which is listed under its job array's name."""
@@ -121,25 +133,27 @@ class Cells:
 
     def _name_within(self, job: Job, width: int) -> Cell:
         if job.parameters and in_array(job.id):
-            sweep = self._sweeps.get(array_key(job)) or Parameters([job.parameters])
+            sweep = self._sweeps.get(self._sweep_key(job)) or Parameters([job.parameters])
             return sweep.shorten(job.parameters, width), "plain"
         return self._names.shorten(printable(job.name), width), "plain"
 
     def _state(self, job: Job) -> Cell:
         label, tone = STATE_LOOKS[job.state]
-        if job.held and not self._table.array_at(job):
+        if job.held and not self._table.tasks_at(job):
             label = "‖ Held"
+        if self._is_earlier(job):
+            return label, "muted"
         return (f"◌{label[1:]}", "muted") if job.active and not self._is_fresh(job) else (label, tone)
 
     def _seconds_run(self, job: Job) -> float | None:
-        array = self._table.array_at(job)
-        if array and job.state is State.RUNNING:
-            job = array.representative
+        is_fresh, run = self._is_fresh(job), self._table.tasks_at(job)
+        if run and job.state is State.RUNNING:
+            job = run.representative
         if job.start is None or job.elapsed is None:
             return None
         polled_at = self.snapshots[job.cluster].polled_at
         # With the connection down, nobody knows that it still runs, so its clock stops.
-        if job.state is State.RUNNING and polled_at and self._is_fresh(job):
+        if job.state is State.RUNNING and polled_at and is_fresh:
             return job.elapsed + max(0, time.time() - polled_at)
         return job.elapsed
 
@@ -163,20 +177,25 @@ class Cells:
         text, tone = self._why(row)
         if not self.forwarded:
             return text, tone
-        array = self._table.array_at(row)
+        run = self._table.run_at(row)
         ports = [
             str(port)
             for job, port in self.forwarded
-            if (array.key in (array_key(job), fold_key(job)) if array else job.ref == row.ref)
+            if (self._table.run_of(job) is run if run else job.ref == row.ref)
         ]
         if not ports:
             return text, tone
         return f"⇄ {', '.join(dict.fromkeys(ports))}  {text}", "accent" if tone == "muted" else tone
 
     def _why(self, job: Job) -> Cell:
-        if array := self._table.array_at(job):
-            return _task_counts(array)
-        return where_or_why(job), "bad" if job.never_starts or job.state in FAILED_STATES else "muted"
+        if run := self._table.tasks_at(job):
+            return _task_counts(run)
+        text = where_or_why(job)
+        if self._is_earlier(job):
+            return text, "muted"
+        if (run := self._table.run_at(job) or self._table.run_above(job)) and run.is_rerun(job):
+            text = f"rerun: {text}" if text else "rerun"
+        return text, "bad" if job.never_starts or job.state in FAILED_STATES else "muted"
 
 
 def _sized(spec: Column[Job], title: str, texts: set[str]) -> Column[Job]:
@@ -189,22 +208,23 @@ def _sized(spec: Column[Job], title: str, texts: set[str]) -> Column[Job]:
     return replace(spec, title=title, width=width, widest=widest, enough=min(longest, widest, _ENOUGH_TEXT))
 
 
-def _task_counts(array: Array) -> Cell:
-    counts = {label: sum(array.counts[state] for state in states) for label, states, _ in STATE_TALLY}
+def _task_counts(run: RunRow) -> Cell:
+    counts = {label: sum(run.counts[state] for state in states) for label, states, _ in STATE_TALLY}
     # Failures first, as a narrow screen cuts the rest. A pool has replaced its failures, unless it is down.
-    is_failing = (
-        array.representative.state in FAILED_STATES if isinstance(array, PoolRow) else counts["failed"]
-    )
+    is_failing = run.representative.state in FAILED_STATES if run.is_pool else counts["failed"]
     labels = sorted(counts, key="failed".__ne__) if is_failing else counts
     parts = [f"{counts[label]:,} {label}" for label in labels if counts[label]]
+    if run.summary.state is State.UNKNOWN and not run.counts[State.UNKNOWN]:
+        parts.append("maybe more tasks")
+    if run.whole is not run:
+        parts.append(f"of {run.whole.counts.total():,}")
+    elif run.rerun_count:
+        parts.append(f"{run.rerun_count:,} rerun")
     text = ", ".join(parts)
-    if array.summary.state is State.UNKNOWN and not array.counts[State.UNKNOWN]:
-        text += ", maybe more tasks" if text else "maybe more tasks"
-    if array.whole is not array:
-        text += f", of {array.whole.counts.total():,}"
-    elif len(array.records) == 1 and (why := where_or_why(array.records[0])):
+    is_one_record = run.whole is run and len(run.records) == 1
+    if (run.unlisted or is_one_record) and (why := where_or_why((run.unlisted or run.records)[0])):
         text += f": {why}"
-    return text, "bad" if is_failing or array.summary.never_starts else "muted"
+    return text, "bad" if is_failing or run.summary.never_starts else "muted"
 
 
 def _number(field: str) -> Callable[[Job], Cell]:

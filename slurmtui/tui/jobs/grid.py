@@ -7,11 +7,13 @@ from textual.binding import BindingType
 
 from slurmtui.config.keys import Scope
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import parent_id_of
 from slurmtui.model.snapshot import Health, Snapshot
-from slurmtui.services.jobs.table import JobTable, Marks
+from slurmtui.services.jobs.marks import Marks
+from slurmtui.services.jobs.run_row import RunRow
+from slurmtui.services.jobs.table import JobTable
 from slurmtui.tui.jobs.columns import Cells
 from slurmtui.tui.keys import bindings
+from slurmtui.tui.toasts import toast
 from slurmtui.tui.widgets.grid import Grid
 
 # Columns are sized for the first block of rows and the blocks in view, so a long table costs no more.
@@ -22,7 +24,7 @@ _TALLER_THAN_ANY_SCREEN = 500
 
 
 class JobGrid(Grid[Job]):
-    """The grid of jobs, with marks and job arrays that fold."""
+    """The grid of jobs, with marks and runs that fold."""
 
     BINDINGS: ClassVar[list[BindingType]] = bindings(Scope.GRID)
 
@@ -33,7 +35,7 @@ class JobGrid(Grid[Job]):
         self.table = table
         self.switched_columns: Mapping[str, bool] = {}
         self._cells = Cells(self.table)
-        self._on_array = False
+        self._on_run = False
         self._awaited: tuple[str, str] | None = None
         self._stays_at_top = True
         self._sized_for = range(0)
@@ -41,9 +43,9 @@ class JobGrid(Grid[Job]):
 
     @property
     def visible_jobs(self) -> list[Job]:
-        """The rows on screen, without those that sum up a job array."""
+        """The rows on screen, without those that sum up several tasks."""
         rows = self.rows[self.scroll_offset.y : self.scroll_offset.y + self.page_height]
-        return [row for row in rows if not self.table.array_at(row)]
+        return [row for row in rows if not self.table.tasks_at(row)]
 
     def show_snapshots(self, snapshots: Sequence[Snapshot]) -> None:
         self._cells.snapshots = {snapshot.cluster: snapshot for snapshot in snapshots}
@@ -68,7 +70,7 @@ class JobGrid(Grid[Job]):
         """Shows the table's rows. The cursor stays on its job, or where it was if that is gone."""
         table, index = self.table, self.cursor
         if self.current and table.rows is not self.rows:
-            found = table.index_of(self.current, self._on_array)
+            found = table.index_of(self.current, self._on_run)
             index = index if found is None else found
         self._sized_for = blocks = self._blocks_in_view(len(table.rows))
         sample = table.rows[:_BLOCK] + table.rows[blocks.start : blocks.stop]
@@ -120,29 +122,45 @@ class JobGrid(Grid[Job]):
         super().move(lines)
 
     def cursor_placed(self) -> None:
-        self._on_array = bool(self.current and self.table.array_at(self.current))
+        self._on_run = bool(self.current and self.table.run_at(self.current))
 
     def margin_text(self, row: Job) -> str:
         return self._cells.margin(row)
 
+    @property
+    def current_run(self) -> RunRow | None:
+        """The run whose row, task or earlier attempt is under the cursor."""
+        row = self.current
+        return self.table.run_at(row) or self.table.run_above(row) if row else None
+
     def toggle_fold(self) -> bool:
-        """Folds or unfolds the job array under the cursor, and returns whether there is one."""
-        if array := self.current and self.table.array_at(self.current):
-            self.table.opened ^= {array.key}
+        """Folds or unfolds the tasks of the row under the cursor, and returns whether it has any."""
+        if run := self.current and self.table.tasks_at(self.current):
+            self.table.opened ^= {run.key}
             self.rearrange()
-        return bool(array)
+        return bool(run)
 
     def action_unfold(self) -> None:
-        if array := self.current and self.table.array_at(self.current):
-            self.table.opened.add(array.key)
+        if run := self.current and self.table.run_at(self.current):
+            self.table.opened.add(run.key)
             self.rearrange()
 
     def action_fold(self) -> None:
-        if array := self.current and (
-            self.table.array_at(self.current) or self.table.array_above(self.current)
-        ):
-            self.table.opened.discard(array.key)
+        if run := self.current_run:
+            self.table.opened.discard(run.key)
             self.rearrange()
+
+    def action_attempts(self) -> None:
+        table, run = self.table, self.current_run
+        if not run or not run.earlier:
+            toast(self, "No earlier attempt at this job is listed")
+            return
+        if not table.shows_attempts(run):
+            table.opened.add(run.key)
+            table.with_attempts.add(run.key)
+        else:
+            (table.opened if run.is_one_job else table.with_attempts).discard(run.key)
+        self.rearrange()
 
     def action_mark(self) -> None:
         if row := self.current:
@@ -164,15 +182,6 @@ class JobGrid(Grid[Job]):
         self.move(0)
 
     def _go_to_awaited(self) -> None:
-        if self._awaited is None:
-            return
-        cluster, job_id = self._awaited
-        # The newest, in case the id has been used before.
-        found = [
-            (job.submit or 0, -index)
-            for index, job in enumerate(self.rows)
-            if job.id.startswith(job_id) and job.cluster == cluster and parent_id_of(job.id) == job_id
-        ]
-        if found:
+        if self._awaited and (index := self.table.index_of_job(*self._awaited)) is not None:
             self._awaited, self._stays_at_top = None, False
-            self.place_cursor(-max(found)[1])
+            self.place_cursor(index)

@@ -141,7 +141,10 @@ class InfoTab(LineView):
         job = selection.job
         try:
             found = await self._explainer.explain(
-                selection.cluster, job, selection.records, lambda text: self._show([(text, "muted")])
+                selection.cluster,
+                job,
+                selection.records_on_cluster,
+                lambda text: self._show([(text, "muted")]),
             )
         except SlurmtuiError as error:
             self._awaits_connection = isinstance(error, ConnectionLost)
@@ -167,7 +170,7 @@ class InfoTab(LineView):
         job = selection.job
         tone: Tone = "bad" if job.never_starts or job.state in FAILED_STATES else "plain"
         first = (headline(job, self._why or cause_or_explanation(job), selection.records), tone)
-        lines = _paragraphs([*_filter_note(selection), first], width)
+        lines = _paragraphs([*_filter_note(selection), first, *_cluster_note(selection)], width)
         lines += ([("  ", "plain"), *fact] for fact in _paragraphs(self._facts, width - 2))
         launch = self._launches.get(_launch_key(selection)) or Launch(command=job.command)
         launch = replace(launch, note=self._note_of(selection.writer))
@@ -196,6 +199,17 @@ def _filter_note(selection: Selection) -> list[Cell]:
         return []
     counts = format_state_counts(selection.unfiltered)
     return [(f"Only matching tasks are below. All tasks: {counts}", "warning")]
+
+
+def _cluster_note(selection: Selection) -> list[Cell]:
+    if len({task.cluster for task in selection.records}) < 2:
+        return []
+    return [
+        (
+            f"Details and Usage cover only its tasks on {selection.job.cluster}.",
+            "muted",
+        )
+    ]
 
 
 def _paragraphs(texts: Sequence[Cell], width: int) -> list[_Line]:

@@ -277,12 +277,12 @@ class JobsScreen(Screen[None], inherit_bindings=False):
     def _selection(self) -> Selection | None:
         if (job := self.grid.current) is None:
             return None
-        array = self._table.array_at(job)
+        run = self._table.tasks_at(job)
         compares = self.pane.tab is self._plot_tab and bool(self._table.marks)
         marked = [record for _, records in self._chosen for record in records] if compares else ()
-        writer, records = (array.representative, array.in_order) if array else (job, ())
-        unfiltered = array.whole.counts if array and array.whole is not array else None
-        in_part = compares and bool(self._table.marks.arrays_in_part)
+        writer, records = (run.representative, run.in_order) if run else (job, ())
+        unfiltered = run.whole.counts if run and run.whole is not run else None
+        in_part = compares and bool(self._table.marks.runs_in_part)
         since = {
             snapshot.cluster: time.time() - self._monitor.window
             for snapshot in self._feed.snapshots
@@ -320,8 +320,10 @@ class JobsScreen(Screen[None], inherit_bindings=False):
             row = row_hints(job, read_only=self._workspace.cluster(job.cluster).config.read_only)
         if self.pane.has_focus_within:
             return pane_hints(self.pane.tab.hints, row)
-        array = self._table.array_at(job) if job else None
-        is_open = array.key in self._table.opened if array else None
+        run = self._table.tasks_at(job) if job else None
+        is_open = run.key in self._table.opened if run else None
+        if (around := self.grid.current_run) and around.earlier:
+            row = (*row[:2], ("attempts", "Attempts"), *row[2:])
         return grid_hints(row, has_marks=has_marks, is_open=is_open, width=self.size.width)
 
     def _draw_bars(self) -> None:

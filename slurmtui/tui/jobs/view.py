@@ -16,6 +16,7 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import natural_order
+from slurmtui.model.run_key import array_key
 from slurmtui.model.submission import SubmitResult
 from slurmtui.services.logs.live import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor
@@ -155,11 +156,11 @@ class JobsView(JobsScreen, inherit_bindings=False):
 
         table = self._table
         marked = filter(table.is_marked, table.rows if table.marks else ())
-        # The tasks of a marked array are marked with it.
+        # The tasks of a marked run are marked with it.
         tops = (
             row
             for row in marked
-            if not ((above := table.array_above(row)) and table.is_marked(above.summary))
+            if not ((run := table.run_above(row)) and run.speaks_for_it(row) and table.is_marked(run.summary))
         )
         rows = list(islice(tops, 3))
         if len(rows) == 1 and self.grid.current and self.grid.current is not rows[0]:
@@ -188,8 +189,9 @@ class JobsView(JobsScreen, inherit_bindings=False):
         self.app.push_screen(Ask(f"Note on {row.ref} {row.name}", text, save, notes.of(job) or ""))
 
     def _records_of(self, row: Job) -> Sequence[Job]:
-        array = self._table.array_at(row)
-        return array.in_order if array else [row]
+        """Returns the records of the row's own job or array, of the several that a run can have."""
+        run = self._table.tasks_at(row)
+        return [job for job in (run.in_order if run else ()) if array_key(job) == array_key(row)] or [row]
 
     def action_submit(self) -> None:
         if self._workspace.clusters:
@@ -201,15 +203,26 @@ class JobsView(JobsScreen, inherit_bindings=False):
             )
 
     def action_rerun(self) -> None:
-        if job := self.grid.current:
-            self._submits.rerun(self._table.as_one_job(job))
+        if job := self.grid.current and self._as_one_job(self.grid.current):
+            self._submits.rerun(job)
+
+    def _as_one_job(self, row: Job) -> Job | None:
+        if not (job := self._table.as_one_job(row)):
+            toast(
+                self,
+                "The matching tasks are not in one listed job. Clear the filter, or add an id.",
+                "warning",
+            )
+        return job
 
     def action_cancel(self) -> None:
         self._changes.offer(Change(Verb.CANCEL), self._chosen)
 
     def action_cure(self) -> None:
-        if selection := self._selection:
-            selection = selection._replace(job=self._table.as_one_job(selection.job))
+        if not (selection := self._selection):
+            return
+        if job := self._as_one_job(selection.job) if selection.unfiltered else selection.job:
+            selection = selection._replace(job=job)
             self.run_worker(self._changes.fix(selection, self._monitor.explainer, self._submits.rerun))
 
     def action_hold(self) -> None:

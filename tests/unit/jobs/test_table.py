@@ -88,7 +88,7 @@ def test_whatever_is_typed_filters_or_is_explained(parts):
 
 def test_an_array_is_one_row_until_it_is_opened():
     table = enter(JobTable(), *sweep(), job("8", "COMPLETED"))
-    array = table.array_at(table.rows[0])
+    array = table.run_at(table.rows[0])
     assert (ids(table), table.rows[0].state) == (["7", "8"], State.RUNNING)
     assert array.counts == {"FAILED": 1, "COMPLETED": 1, "RUNNING": 1, "PENDING": 999_990}
     table.opened.add(array.key)
@@ -124,7 +124,7 @@ def test_marks_and_the_cursor_follow_a_requeue_but_not_a_reused_id():
 
 def test_marked_pending_tasks_stay_marked_as_they_start_and_no_others_become_so():
     table = enter(JobTable(), job("7_1"), job("7_[2-4]", "PENDING"), job("7_[5-9]", "PENDING"))
-    table.opened.add(table.array_at(table.rows[0]).key)
+    table.opened.add(table.run_at(table.rows[0]).key)
     table.arrange()
     group = table.rows[2]
     table.mark(group, True)
@@ -136,7 +136,7 @@ def test_marked_pending_tasks_stay_marked_as_they_start_and_no_others_become_so(
 
 def test_unmarking_one_task_of_a_marked_array_keeps_the_others():
     table = enter(JobTable(), *sweep())
-    table.opened.add(table.array_at(table.rows[0]).key)
+    table.opened.add(table.run_at(table.rows[0]).key)
     table.arrange()
     table.mark(table.rows[0], True)
     assert chosen(table) == ["7"]

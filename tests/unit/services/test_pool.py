@@ -113,13 +113,13 @@ def test_workers_fold_into_a_row_that_stands_for_the_live_ones():
     past, waiting = job(1, "FAILED", start=1, end=2), job(3, "PENDING", workdir="/b")
     others = [job(4, name="pool.sh"), job(5, name="pool.x"), job("6_1"), job("6_2")]
     list(table.update("alpha", [past, job(2, start=3), waiting, *others]))
-    labels = [array.label if (array := table.array_at(row)) else row.id for row in table.rows]
+    labels = [array.label if (array := table.run_at(row)) else row.id for row in table.rows]
     assert labels == ["6 ×2", "pool ×1", "4", "pool ×3"]
     row = table.rows[-1]
     assert row.id == "2" and [each.id for each, _ in table.chosen(row)] == ["3", "2"]
-    assert table.array_above(table.rows[0]) is None
+    assert table.run_above(table.rows[0]) is None
 
-    table.opened.add(table.array_at(row).key)
+    table.opened.add(table.run_at(row).key)
     table.arrange()
     assert [each.id for each in table.rows[3:]] == ["2", "3", "2", "1"]
     table.mark(row, True)
@@ -130,7 +130,7 @@ def test_workers_fold_into_a_row_that_stands_for_the_live_ones():
     list(table.update("alpha", [past, job(2, "COMPLETED", start=3, end=4), job(3, start=5), *others]))
     assert [each.id for each, _ in table.chosen(None)] == ["3"]
     assert table.rows[table.index_of(waiting, False)].state is State.RUNNING
-    assert table.array_at(table.rows[table.index_of(row, True)]).label == "pool ×3"
+    assert table.run_at(table.rows[table.index_of(row, True)]).label == "pool ×3"
     table.mark(table.rows[table.index_of(row, True)], False)
     table.filter = JobFilter("state:failed")
     table.arrange()
