@@ -72,6 +72,8 @@ class Source(Struct, frozen=True, kw_only=True):
     script_on_cluster: bool = False
     code: str = ""
     """The local folder of which the job's working directory is a snapshot."""
+    snapshot: str = ""
+    """The tag of the submit that uploaded it, which may be another run's."""
     include: tuple[str, ...] = ()
     input_files: tuple[str, ...] = ()
     job_file: str = ""

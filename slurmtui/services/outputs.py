@@ -95,6 +95,11 @@ def local_folder(run: Run, part: Part, source: str) -> Path:
     return root if source == part.workdir else root / folder.lstrip("/")
 
 
+def folder_apart(part: Part) -> str:
+    """Returns the name of the folder for those results that differ from another cluster's or snapshot's."""
+    return as_file_name(f"{part.cluster}-{part.job_id}" if part.is_rerun else part.cluster)
+
+
 def copies(run: Run, parts: Sequence[Part], name: str) -> Iterator[Path]:
     """Returns the local paths where a pull may have put this file, the likeliest first."""
     paths: dict[Path, None] = {}
@@ -104,8 +109,8 @@ def copies(run: Run, parts: Sequence[Part], name: str) -> Iterator[Path]:
         # A folder that is pulled whole keeps its name, also `{out}` or the working directory itself.
         in_folders = (Path(name), Path(posixpath.basename(part.workdir), name))
         for path in (usual, *in_folders, Path("logs", name), Path("logs", base)):
-            # A cluster has a folder of its own only for what differs from another's.
-            paths |= dict.fromkeys((root / as_file_name(part.cluster) / path, root / path))
+            folders = (folder_apart(part), as_file_name(part.cluster), "")
+            paths |= dict.fromkeys(root / folder / path for folder in folders)
     return iter(paths)
 
 

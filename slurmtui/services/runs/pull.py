@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,14 +18,14 @@ from slurmtui.errors import NotFound, PermissionDenied
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group, task_ranges
-from slurmtui.model.run import Part, PullState, Run, SubmitState, as_file_name
+from slurmtui.model.run import Part, PullState, Run, SubmitState
 from slurmtui.model.spec import OUT, fill_in, names_in
 from slurmtui.model.transfer import TransferReport
 from slurmtui.schedulers.base import HistoryDown
 from slurmtui.services.cluster import Cluster, cluster_of
 from slurmtui.services.jobs.lookup import ResolvedJob, describe_each
 from slurmtui.services.logs.locate import locate
-from slurmtui.services.outputs import local_folder
+from slurmtui.services.outputs import folder_apart, local_folder
 from slurmtui.services.run_progress import pull_lock
 from slurmtui.services.runs.clean_up import clean_up, real_paths
 from slurmtui.services.transfers.download import Download
@@ -58,6 +59,16 @@ class _Task(Struct, frozen=True):
     @property
     def never_ran(self) -> bool:
         return self.state is State.CANCELLED and self.job is not None and is_task_group(self.job.id)
+
+
+class _Group(NamedTuple):
+    """What the sources of one download have in common."""
+
+    folder: Path
+    rerun: Part | None = None
+    """The rerun that wrote them, if one did."""
+    is_shared: bool = False
+    """Whether they belong to no one task."""
 
 
 class ResultsPull:
@@ -197,12 +208,12 @@ class ResultsPull:
         groups = await self._find(tasks, same_destination, pass_report, with_shared)
         if with_shared and self.results.clean_up:
             for source in await self._logs([task.job for task in tasks if task.job]):
-                groups.setdefault((Path(self.report.destination, "logs"), None), []).append(source)
+                groups.setdefault(_Group(Path(self.report.destination, "logs")), []).append(source)
         try:
             # One at a time, or two clusters could each take the other's file for absent.
             async with self.cluster.runs.store.claims.holding(f"write {self.report.destination}"):
-                for (folder, rerun), sources in groups.items():
-                    await self._download(sources, folder, rerun, pass_report, same_destination, overwrite)
+                for group, sources in groups.items():
+                    await self._download(sources, group, pass_report, same_destination, overwrite)
         finally:
             self.on_report(self.report)
         self.pulled.update(((task.part.tag, task.index), _outcome(task)) for task in tasks)
@@ -210,12 +221,12 @@ class ResultsPull:
 
     async def _find(
         self, tasks: Sequence[_Task], parts: Sequence[Part], pass_report: TransferReport, with_shared: bool
-    ) -> dict[tuple[Path, Part | None], list[str]]:
-        """Returns the sources, by their local folder and the rerun that wrote them, if one did.
+    ) -> dict[_Group, list[str]]:
+        """Returns the sources, by the download that they go with.
 
         `parts` are those that have this destination.
         """
-        groups: dict[tuple[Path, Part | None], dict[str, None]] = {}
+        groups: dict[_Group, dict[str, None]] = {}
         indexes_by_tag = {part.tag: set(part.indexes) for part in parts}
         for pattern in self.results.pull:
             for task in _tasks_for(pattern, tasks, with_shared):
@@ -230,7 +241,8 @@ class ResultsPull:
                     part, sources = await self._sources(pattern, candidates, task.index)
                     rerun = part if part.is_rerun else None
                     for source in sources:
-                        groups.setdefault((local_folder(self.run, part, source), rerun), {})[source] = None
+                        group = _Group(local_folder(self.run, part, source), rerun, not names_in(pattern))
+                        groups.setdefault(group, {})[source] = None
                 except NotFound as error:
                     # One that failed or never ran need not have written anything.
                     (pass_report.problems if task.may_have_completed else pass_report.notes).append(
@@ -290,36 +302,36 @@ class ResultsPull:
     async def _download(
         self,
         sources: Sequence[str],
-        folder: Path,
-        rerun: Part | None,
+        group: _Group,
         pass_report: TransferReport,
         same_destination: Sequence[Part],
         overwrite: bool,
     ) -> None:
-        root, own = Path(self.report.destination), self.parts[0]
+        root, own, folder = Path(self.report.destination), self.parts[0], group.folder
         download = Download(self.cluster, sources, folder, overwrite=overwrite)
-        if rerun:
-            download.successors = self._successors(rerun, same_destination)
+        if group.rerun:
+            download.successors = self._successors(group.rerun, same_destination, group.is_shared)
         report = await self._run(download, pass_report)
         if report.kept and any(
             part.workdir != own.workdir or part.identity != own.identity for part in same_destination
         ):
-            # Another cluster of the sweep has a file of that name, so this one's goes in a folder of its own.
+            # Another cluster or snapshot has a file of that name, so this one's goes in a folder of its own.
             by_name = {posixpath.basename(source): posixpath.dirname(source) for source in sources}
             kept, report.kept = report.kept, []
             apart: dict[Path, list[str]] = {}
             for path in kept:
                 name = path.relative_to(folder)
-                there = root / as_file_name(own.cluster) / path.parent.relative_to(root)
+                there = root / folder_apart(own) / path.parent.relative_to(root)
                 apart.setdefault(there, []).append(posixpath.join(by_name[name.parts[0]], str(name)))
+            other = "another attempt" if own.is_rerun else "another cluster"
             for there, theirs in apart.items():
                 pass_report.merge_problems(
                     await self._run(Download(self.cluster, theirs, there), pass_report)
                 )
-                pass_report.notes.append(f"Files that differ from another cluster's copy are in {there}")
+                pass_report.notes.append(f"Files that differ from {other}'s copy are in {there}")
         pass_report.merge_problems(report)
 
-    def _successors(self, rerun: Part, parts: Sequence[Part]) -> dict[str, str]:
+    def _successors(self, rerun: Part, parts: Sequence[Part], is_shared: bool) -> dict[str, str]:
         """Returns the rerun's folders, by those of the earlier attempts whose pulled files it replaces."""
 
         def out(part: Part) -> str:
@@ -331,7 +343,11 @@ class ResultsPull:
             for part in takewhile(lambda part: part.tag != rerun.tag, parts)
             if part.share == rerun.share and not part.cleaned_up
         ]
-        return {out(part): out(rerun) for part in earlier} | {part.workdir: rerun.workdir for part in earlier}
+        outs = {out(part): out(rerun) for part in earlier}
+        # A shared file of a new snapshot lacks what the tasks that were not rerun wrote to theirs.
+        if is_shared and not all(set(part.indexes) <= set(rerun.indexes) for part in earlier):
+            return outs
+        return outs | {part.workdir: rerun.workdir for part in earlier}
 
     async def _run(self, download: Download, pass_report: TransferReport) -> TransferReport:
         self.on_report(download.report)

@@ -74,13 +74,9 @@ class CodeChanges(Struct, frozen=True, kw_only=True):
 async def find_changes(cluster: Cluster, part: Part | None, submission: Submission) -> CodeChanges:
     """Compares a submission with its files as they are now. `part` is None for a job submitted elsewhere."""
     source = (part and part.source) or Source(script=submission.path or "", script_on_cluster=True)
-    store = cluster.runs.store
-    tag = part and snapshot_tag(await store.parts_of(part.run) or [part], part.workdir)
-    uploads = await store.uploads(tag) if tag else {}
-    if uploads and not source.code:
-        return CodeChanges(source=source, unknown="The folder that it was uploaded from was not recorded")
-    if source.code and not uploads:
-        return CodeChanges(source=source, unknown="This machine has no record of what was uploaded")
+    uploads = await cluster.runs.store.uploads(source.snapshot) if source.snapshot else {}
+    if unknown := part and await _why_unknown(cluster, part, source, bool(uploads)):
+        return CodeChanges(source=source, unknown=unknown)
     source, notes = await _with_job_file(source)
     script = None
     try:
@@ -95,6 +91,18 @@ async def find_changes(cluster: Cluster, part: Part | None, submission: Submissi
         return CodeChanges(source=source, unknown=error.title, notes=notes)
     return CodeChanges(
         source=source, files=files, script=None if script == submission.script else script, notes=notes
+    )
+
+
+async def _why_unknown(cluster: Cluster, part: Part, source: Source, has_uploads: bool) -> str:
+    """Returns why the records on this machine do not say what the part was sent, or "" if they do."""
+    is_a_snapshot = snapshot_tag(await cluster.runs.store.parts_of(part.run) or [part], part.workdir)
+    if part.is_from_record and (is_a_snapshot or not source.script_on_cluster):
+        return "It was submitted from another machine"
+    if source.code and not has_uploads:
+        return "This machine has no record of what was uploaded"
+    return (
+        "The folder that it was uploaded from was not recorded" if is_a_snapshot and not source.code else ""
     )
 
 

@@ -296,6 +296,7 @@ async def source_of(request: PlanRequest) -> Source:
         script=script.path,
         script_on_cluster=script.on_cluster,
         code=spec.code or "",
+        snapshot=request.tag if spec.code else "",
         include=spec.include,
         input_files=spec.input_files if spec.code else (),
         job_file=job_file,

@@ -296,7 +296,13 @@ class Submitter:
             return own
         if not own.code and planned.submission.workdir == origin.submission.workdir:
             return origin.source
-        return replace(origin.source, code=own.code, include=own.include, input_files=own.input_files)
+        return replace(
+            origin.source,
+            code=own.code,
+            snapshot=own.snapshot,
+            include=own.include,
+            input_files=own.input_files,
+        )
 
     async def _send_all(self) -> None:
         if self._code and not self._uploaded:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from slurmtui import Client, ScriptText
 from tests.sandbox import wait_until
 from tests.scenarios.submit.test_form import fill
 from tests.support.runs import files_in, job_file
@@ -63,6 +64,33 @@ def test_failed_tasks_run_with_the_fix_and_each_snapshot_is_cleaned_up(sandbox, 
     assert "--new-code" in laptop.run("rerun", first, "--same-code", "--yes", code=5).stderr
     laptop.run("rerun", task, "--same-code", "--yes", "--follow")
     assert pulled(laptop)["1"] == "new 11"
+
+
+def test_a_shared_file_of_new_code_does_not_replace_what_the_other_tasks_wrote(sandbox, laptop):
+    laptop.configure(site=PROCESS)
+    files = {"train.sh": 'mkdir -p per; echo "old $1" | tee -a all.csv > per/$1; [ "$1" != 11 ]'}
+    job = job_file(laptop, "sh train.sh {n}", SWEEP, pull='"all.csv", "per/{n}"', files=files)
+    first = laptop.run("submit", job, "--follow", code=1).stdout.split()[0]
+    old = workdir(laptop, f"{first}_1")
+    (job.parent / "train.sh").write_text('mkdir -p per; echo "new $1" | tee -a all.csv > per/$1')
+    new = laptop.run("rerun", first, "--failed", "--new-code", "--yes", "--follow")
+    (folder,) = laptop.downloads.iterdir()
+    apart = folder / new.stdout.split()[0].replace(":", "-")
+    assert sorted((folder / "all.csv").read_text().splitlines()) == ["old 10", "old 11", "old 12"]
+    assert (apart / "all.csv").read_text() == "new 11\n" and str(apart) in new.stderr
+    assert (folder / "per/11").read_text() == "new 11\n"
+    # Only the failed attempt's own result has no copy here.
+    assert files_in(old) == [".slurmtui-run", "per/11"]
+    assert not workdir(laptop, f"{new.stdout.split()[0]}_1").exists()
+
+
+def test_the_api_takes_a_folder_of_code(sandbox, laptop):
+    code = job_file(laptop, "true", files={"data.txt": "sent"}).parent
+    laptop.configure(site=PROCESS)
+    with Client(config=laptop.config) as client:
+        job = client.submit(ScriptText("#!/bin/sh\ncat data.txt\n"), code=code)
+        job.wait()
+    assert laptop.run("logs", job.ref).stdout.strip() == "sent"
 
 
 def test_the_command_asks_and_takes_only_a_clear_answer(sandbox, laptop):
