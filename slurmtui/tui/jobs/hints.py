@@ -1,6 +1,10 @@
 """Which keys the bottom line of the jobs view offers, the most useful first."""
 
+from collections.abc import Sequence
+
+from slurmtui.model.change import Verb
 from slurmtui.model.job import Job, State
+from slurmtui.services.cluster import Cluster
 from slurmtui.tui.keys import Hints
 
 _LABELS = {
@@ -21,7 +25,13 @@ _LABELS = {
     "mark": "Mark",
     "preset": "Active/failed",
 }
-_REFUSED_IF_READ_ONLY = {"cancel", "rerun", "cure", "hold", "time_limit", "shell"}
+_VERBS = {
+    "hold": Verb.HOLD,
+    "requeue": Verb.REQUEUE,
+    "signal": Verb.SIGNAL,
+    "time_limit": Verb.SET_TIME_LIMIT,
+}
+_REFUSED_IF_READ_ONLY = {"cancel", "rerun", "cure", "shell", *_VERBS}
 _MARK_HINTS: Hints = (
     *(("back", "Unmark"), ("cancel", "Cancel"), ("plot", "Compare"), ("diff", "Diff")),
     ("hold", "Hold/release"),
@@ -34,7 +44,7 @@ def grid_hints(row: Hints, *, has_marks: bool, is_open: bool | None, width: int)
     """Returns the hints while the grid has the focus. `is_open` is None unless the row is a job array."""
     ending = (("columns", "Columns"), ("download", "Download" if width >= _WIDE else "Get"))
     if has_marks:
-        return (*_MARK_HINTS, *ending, ("sort_next", "Sort"))
+        return (*row, *ending, ("sort_next", "Sort"))
     fold = () if is_open is None else (("open", "Fold" if is_open else "Tasks"),)
     return (
         *(*_labelled("submit"), *row[:4], *fold, *_labelled("filter"), *row[4:]),
@@ -49,10 +59,21 @@ def pane_hints(tab: Hints, row: Hints) -> Hints:
     return (*fix, *tab, *others, ("columns", "Columns"), ("download", "Download"), ("sort_next", "Sort jobs"))
 
 
-def row_hints(job: Job, *, read_only: bool) -> Hints:
+def mark_hints(clusters: Sequence[Cluster]) -> Hints:
+    """Returns the hints for marked jobs, without what none of the clusters can do."""
+    return tuple(hint for hint in _MARK_HINTS if any(_can_do(cluster, hint[0]) for cluster in clusters))
+
+
+def row_hints(job: Job, cluster: Cluster) -> Hints:
     """Returns the hints for what can be done with a job in its state."""
-    actions = (name for name in _actions_for(job) if not (read_only and name in _REFUSED_IF_READ_ONLY))
+    actions = (name for name in _actions_for(job) if _can_do(cluster, name))
     return tuple((name, "Release" if name == "hold" and job.held else _LABELS[name]) for name in actions)
+
+
+def _can_do(cluster: Cluster, action: str) -> bool:
+    if cluster.config.read_only and action in _REFUSED_IF_READ_ONLY:
+        return False
+    return action not in _VERBS or _VERBS[action] in cluster.scheduler.verbs
 
 
 def _actions_for(job: Job) -> tuple[str, ...]:

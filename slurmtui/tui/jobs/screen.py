@@ -19,7 +19,7 @@ from slurmtui.tui import views
 from slurmtui.tui.files.listing import FilesTab
 from slurmtui.tui.jobs.filter_bar import FilterBar
 from slurmtui.tui.jobs.grid import JobGrid
-from slurmtui.tui.jobs.hints import grid_hints, pane_hints, row_hints
+from slurmtui.tui.jobs.hints import grid_hints, mark_hints, pane_hints, row_hints
 from slurmtui.tui.jobs.info_tab import InfoTab
 from slurmtui.tui.keys import Hints
 from slurmtui.tui.logs.tab import LogTab
@@ -317,9 +317,11 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         job, has_marks = self.grid.current, bool(self._table.marks)
         row: Hints = ()
         if job and not has_marks:
-            row = row_hints(job, read_only=self._workspace.cluster(job.cluster).config.read_only)
+            row = row_hints(job, self._workspace.cluster(job.cluster))
         if self.pane.has_focus_within:
             return pane_hints(self.pane.tab.hints, row)
+        if has_marks:
+            row = mark_hints(self._workspace.clusters)
         run = self._table.tasks_at(job) if job else None
         is_open = run.key in self._table.opened if run else None
         if (around := self.grid.current_run) and around.earlier:

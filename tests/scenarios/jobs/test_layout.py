@@ -6,9 +6,10 @@ from itertools import product
 
 import pytest
 
+from slurmtui.model.change import Verb
 from slurmtui.model.job import Job, State
 from slurmtui.tui.app import SlurmtuiApp
-from tests.snapshots.stand_ins import NOW, workspace_of
+from tests.snapshots.stand_ins import NOW, FixedCluster, workspace_of
 from tests.support.driver import Driver
 
 
@@ -99,6 +100,15 @@ async def test_a_column_comes_back_where_a_long_table_has_something_in_it():
         assert "Where / why" not in headings(user)
         await user.press("G")
         await user.see("Where / why", "exited with code 3")
+
+
+async def test_the_footer_offers_only_what_the_scheduler_can_do(monkeypatch):
+    monkeypatch.setattr(FixedCluster, "verbs", frozenset({Verb.CANCEL}))
+    async with showing([job(1, state="PENDING")], (160, 24)) as user:
+        for key, hint in (("j", "i Info"), ("space", "Esc Unmark")):
+            await user.press(key)
+            await footer_says(user, hint, "c Cancel")
+            assert not re.search("Hold|Time limit|Requeue|Signal", lines(user)[-1])
 
 
 @pytest.mark.parametrize("width", [80, 160])

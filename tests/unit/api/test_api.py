@@ -110,7 +110,11 @@ def test_errors_are_as_documented_and_cross_processes(name, parent):
 def test_job_info_has_the_fields_of_the_json():
     job = model.Job(cluster="a", id="1", name="n", state=model.State.RUNNING)
     fields = {field.name for field in dataclasses.fields(slurmtui.JobInfo)}
-    assert fields == {*as_json(job), *Explanation().as_json(), *Launch().as_json(), "tasks"} == set(JOB_INFO.split())
+    assert (
+        fields
+        == {*as_json(job), *Explanation().as_json(), *Launch().as_json(), "tasks"}
+        == set(JOB_INFO.split())
+    )
 
 
 def test_the_states_are_pinned():
