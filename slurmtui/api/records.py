@@ -52,6 +52,7 @@ class JobInfo:
     time_limit: int | None
     exit_code: int | None
     signal: int | None
+    restarts: int | None
     consumed_energy: int | None
     workdir: str | None
     stdout: str | None

@@ -113,7 +113,7 @@ def status(job: str) -> None:
 @json_option
 def info(job: str, as_data: bool) -> None:
     """Print a job's details, and why it is pending or failed."""
-    from slurmtui.model.attempt_list import attempts_json, attempts_sections
+    from slurmtui.model.attempt_list import attempts_json, attempts_sections, restarts_json
     from slurmtui.model.explanation import Explanation
     from slurmtui.model.job_info import headline, sections
     from slurmtui.model.launch import Launch
@@ -134,7 +134,8 @@ def info(job: str, as_data: bool) -> None:
     resolved, why, launch, attempts = run(work)
     found = resolved.summary
     if as_data:
-        print_json(as_json(found) | why.as_json() | launch.as_json() | {"attempts": attempts_json(attempts)})
+        history = restarts_json(found, attempts) | {"attempts": attempts_json(attempts)}
+        print_json(as_json(found) | why.as_json() | launch.as_json() | history)
         return
     print_data(headline(found, why.headline, resolved.tasks))
     fix = [f"`slurmtui mend {found.ref}`: {why.fix.wording('this job')}"] if why.fix else []

@@ -34,7 +34,7 @@ def _how_long(job: Job) -> str:
     if not _has_run(job) or job.elapsed is None or job.state is State.UNKNOWN:
         return ""
     if job.state is not State.RUNNING:
-        return f" after {format_duration(job.elapsed)}"
+        return f" after {format_duration(job.elapsed)}" + (" in its last attempt" if job.was_requeued else "")
     left = (job.time_limit or 0) - job.elapsed
     until_limit = f", with {format_duration(left)} of its time limit left" if left > 0 else ""
     return f" for {format_duration(job.elapsed)}{until_limit}"

@@ -19,8 +19,16 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec.structs import replace
 
 from slurmtui.base.text import encode
+from slurmtui.model.completeness import indexes_of
 from slurmtui.model.job import Job, State, with_run_of
-from slurmtui.model.job_id import is_heterogeneous, is_task_group, overlaps, parent_id_of, records_under
+from slurmtui.model.job_id import (
+    group_id,
+    is_heterogeneous,
+    is_task_group,
+    overlaps,
+    parent_id_of,
+    records_under,
+)
 from slurmtui.model.job_identity import is_earlier_run, is_same_job
 from slurmtui.model.launch import fuller_command
 
@@ -195,6 +203,7 @@ def merge_listings(live: Sequence[Job], past: Iterable[Job]) -> list[Job]:
     """Returns one record for each id, from the queue's and from those that accounting gave just before."""
     parts = {job.raw_id: job for job in live if is_heterogeneous(job.id)}
     accounted = {job.id: job for job in (as_part(parts.get(record.id), record) for record in past)}
+    live = _with_requeued_apart(live, accounted.values())
     jobs = [
         merge_accounting(job, record, is_queued=True) if (record := accounted.pop(job.id, None)) else job
         for job in live
@@ -202,6 +211,26 @@ def merge_listings(live: Sequence[Job], past: Iterable[Job]) -> list[Job]:
     waiting = [job for job in live if job.active and is_task_group(job.id)]
     rest = (job for job in accounted.values() if not (job.array_id and is_folded_into(waiting, job)))
     return jobs + [left for job in rest if (left := after_leaving_queue(job) if job.active else job)]
+
+
+def _with_requeued_apart(live: Sequence[Job], past: Iterable[Job]) -> list[Job]:
+    """Returns the queue's records, with requeued tasks taken out of their ranges, since those have logs."""
+    requeued = [job for job in past if job.restarts and job.state is State.PENDING]
+    return [record for job in live for record in _split_off(job, requeued)]
+
+
+def _split_off(group: Job, requeued: Sequence[Job]) -> list[Job]:
+    if not (group.state is State.PENDING and is_task_group(group.id)):
+        return [group]
+    tasks = [
+        replace(group, id=task.id, raw_id=task.raw_id, submit=task.submit, restarts=task.restarts)
+        for task in requeued
+        if is_folded_into([group], task)
+    ]
+    if not tasks:
+        return [group]
+    rest = sorted(indexes_of([group]) - indexes_of(tasks))
+    return [*tasks, replace(group, id=group_id(parent_id_of(group.id), rest))] if rest else tasks
 
 
 def only_stored(stored: Sequence[Job], described: Sequence[Job]) -> list[Job]:

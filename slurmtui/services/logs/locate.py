@@ -26,7 +26,7 @@ from slurmtui.model.log_file import (
 )
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.local import LocalFiles
-from slurmtui.schedulers.capabilities import RelaysLogs, RenamesJobs
+from slurmtui.schedulers.capabilities import RelaysLogs, RenamesJobs, Requeues
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import take_snapshot
 from slurmtui.services.local import THIS_MACHINE
@@ -83,7 +83,7 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
     # %N is the node's host name, which need not be the name that the scheduler gives.
     is_sure = bool(picked) or "%N" not in f"{job.stdout_pattern} {job.stderr_pattern}"
     is_named = not picked and _path_has_job_name(job, named)
-    needs_no_stat = job.active and job.state is not State.PENDING and is_sure and not is_named
+    needs_no_stat = job.state in (State.RUNNING, State.SUSPENDED) and is_sure and not is_named
     found = [LocatedLog(named[0].path)] if needs_no_stat else await _existing(cluster, job, named)
     if is_named and all(log.is_older for log in found):
         found = await _before_rename(cluster, job, stderr=stderr) or found
@@ -166,13 +166,25 @@ async def _relayed_log(cluster: Cluster, job: Job) -> LocatedLog:
 
 async def _has_earlier_log(cluster: Cluster, job: Job, *, stderr: bool) -> bool:
     """Whether the job has not started since it was requeued, and its log from before is there."""
-    if job.start is not None or not job.was_requeued or is_task_group(job.id):
+    if job.start is not None or is_task_group(job.id):
         return False
+    if not job.was_requeued:
+        return await _is_requeued_in_a_range(cluster, job, stderr=stderr)
     files = await cluster.scheduler.locate_log(job, stderr=stderr)
     return bool(
         await _existing(cluster, job, files)
         or await _search_workdir(cluster, job, stderr=stderr, thorough=False)
     )
+
+
+async def _is_requeued_in_a_range(cluster: Cluster, job: Job, *, stderr: bool) -> bool:
+    """Whether a task of a range has a log of its own. From 23.02 squeue folds a requeued one back in."""
+    is_of_a_range = job.state is State.PENDING and job.array_id and job.raw_id is None and job.stdout_pattern
+    if not (is_of_a_range and isinstance(cluster.scheduler, Requeues) and cluster.connected):
+        return False
+    files = await cluster.scheduler.locate_log(job, stderr=stderr)
+    own = [file for file in files if is_named_for(job, file.path)]
+    return any(not log.is_older for log in await _existing(cluster, replace(job, start=job.submit), own))
 
 
 def _require_started(job: Job) -> None:

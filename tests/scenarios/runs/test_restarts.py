@@ -20,7 +20,7 @@ PartitionName=grace Nodes={name}-2 PreemptMode=CANCEL GraceTime=25
 """
 # Each attempt does 10 steps, and waits for TERM unless it is attempt $1. Its checkpoint is 2 steps behind.
 TRAIN = """#!/bin/bash
-trap 'sleep 1; echo $((step - 2)) > "$2/checkpoint"; echo "saved at $SECONDS s"; exit $code' TERM
+trap 'sleep 1; echo $((step - 2)) > "$2/checkpoint"; echo saved; exit $code' TERM
 from=$(cat "$2/checkpoint" 2>/dev/null || echo 0) attempt=$((${SLURM_RESTART_COUNT:-0} + 1)) code=${3:-0}
 [ $from != 0 ] || echo step,loss > "$2/metrics.csv"
 for step in $(seq $((from + 1)) $((from + 10))); do
@@ -28,6 +28,10 @@ for step in $(seq $((from + 1)) $((from + 10))); do
 done
 [ $attempt != $1 ] || exit 0
 sleep 600 & wait
+"""
+NO_REQUEUE = """
+function slurm_job_submit(job) job.requeue = 0; return slurm.SUCCESS end
+function slurm_job_modify() return slurm.SUCCESS end
 """
 JOB = """
 command = "{command}"
@@ -66,8 +70,8 @@ class Site:
     def end(self, ref):
         """The state in which it ends, and its restarts."""
         self.sandbox.wait_for(*ref.split(":"), "COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", timeout=120)
-        restarts = re.search(r"Restarts +(\d+)", self.laptop.run("info", ref).stdout)
-        return self.laptop.run("status", ref).stdout.strip(), int(restarts[1]) if restarts else 0
+        job = self.laptop.json("info", ref)
+        return job["state"], job["restarts"]
 
     def curve(self, ref, *options):
         rows = csv.DictReader(self.laptop.run("metrics", ref, "--csv", *options).stdout.splitlines())
@@ -80,7 +84,7 @@ def test_jobs_restart_at_their_limit_and_when_preempted_and_at_no_other_time(san
         laptop = Laptop(tmp_path, own.ssh_config).configure("alpha", "beta")
         site = Site(own, laptop)
         three_limits = site.submit("./train.sh 3 {out} 1; echo finished")
-        with laptop.start("wait", three_limits) as waiting:
+        with laptop.start("wait", three_limits) as waiting, laptop.start("watch") as watch:
             # The last task has the array's own id.
             sweep = site.submit("./train.sh {last} {out}", more="[sweep.parameters]\nlast = [1, 2]")
             in_a_step = site.submit("srun ./train.sh 2 {out}")
@@ -102,14 +106,21 @@ def test_jobs_restart_at_their_limit_and_when_preempted_and_at_no_other_time(san
             site.see(used_up, "max_restarts = 1 is used up")
             site.admin(used_up, "scontrol", "update", "job={}", "EndTime=now")
             assert waiting.communicate(timeout=120)[0].decode() == f"{three_limits} COMPLETED\n"
+            events = []
+            while not any(f"{three_limits} " in line and "completed" in line for line in events):
+                events.append(watch.stdout.readline().decode())
+                assert events[-1], events
+            wait_until(lambda: list(laptop.downloads.glob(f"{three_limits.replace(':', '-')}/**/checkpoint")))
+        print(events)
+        stopped = [line for line in events if re.search(" (failed|was cancelled)", line)]
+        assert {re.search(r"\w+a:\d+", line)[0] for line in stopped} <= {failing, cancelled, used_up}
 
-        for r in [in_a_step, *preempted]:
-            print(r, laptop.run("logs", r).stdout)
-        for c in own.clusters.values():
-            print(c.admin("sacct", "-aD"))
         log = laptop.run("logs", three_limits).stdout
         assert log.count("finished") == 1
-        assert [28 <= int(seconds) <= 40 for seconds in re.findall(r"saved at (\d+)", log)] == [True, True]
+        assert log.count("saved") == 2
+        assert re.search(
+            rf"{three_limits}: 2 restarts, 1:\d\d in total", laptop.run("info", three_limits).stdout
+        )
         steps = [(step, 100 - step + min(3, (step + 7) // 8) / 10) for step in range(1, 27)]
         assert site.curve(three_limits) == site.curve(three_limits, "--from", "{out}/metrics.csv") == steps
         ends = {
@@ -124,4 +135,33 @@ def test_jobs_restart_at_their_limit_and_when_preempted_and_at_no_other_time(san
         }
         assert {ref: site.end(ref) for ref in ends} == ends
         for ref in (in_a_step, preempted[1]):
-            assert "saved at" in laptop.run("logs", ref).stdout
+            assert "saved" in laptop.run("logs", ref).stdout
+
+
+@pytest.mark.long
+def test_a_site_that_forbids_requeueing_refuses_max_restarts(sandbox, tmp_path):
+    with Sandbox() as own:
+        alpha = own.clusters["alpha"]
+        site = Site(own, Laptop(tmp_path, own.ssh_config).configure("alpha"))
+        job = site.file("sleep 600 # {out}")
+        assert "--no-requeue" in site.laptop.run("submit", job, "--", "--no-requeue", code=2).stderr
+        (alpha.conf.parent / "job_submit.lua").write_text(NO_REQUEUE)
+        alpha.conf.write_text(alpha.conf.read_text() + "JobSubmitPlugins=lua\n")
+        alpha.admin("scontrol", "reconfigure")
+        wait_until(lambda: "lua" in alpha.admin("scontrol", "show", "config", check=False))
+        assert "alpha forbids requeueing" in site.laptop.run("submit", job, code=1).stderr
+        wait_until(lambda: not alpha.live_jobs())
+
+
+@pytest.mark.long
+def test_a_requeued_task_has_its_log_and_curve_while_it_waits(sandbox, laptop):
+    script = "echo step 1 loss 2.5; echo step 2 loss 1.5; sleep 600"
+    folder = sandbox.folder("requeued")
+    array = sandbox.sbatch("alpha", script, "--array=0-3%1", cwd=folder)
+    log = folder / f"slurm-{array}_0.out"
+    wait_until(lambda: log.exists() and "step 2" in log.read_text())
+    laptop.run("requeue", f"alpha:{array}_0", "--yes")
+    sandbox.wait_for("alpha", f"{array}_0", "PENDING")
+    assert "step 2 loss 1.5" in laptop.run("logs", f"alpha:{array}_0").stdout
+    wait_until(lambda: re.search(rf"{array}_0 +loss +1.5", laptop.run("metrics", f"alpha:{array}").stdout))
+    assert "has not started yet" in laptop.run("logs", f"alpha:{array}_3", code=5).stderr

@@ -17,6 +17,7 @@ from slurmtui.schedulers.capabilities import (
     Nodes,
     RelaysLogs,
     Replaces,
+    Requeues,
     SupportsExec,
 )
 from slurmtui.schedulers.registry import SCHEDULERS
@@ -61,6 +62,7 @@ async def test_the_table_is_true(name, offline_laptop):
         "Requeue, signal, change walltime or dependencies": can(
             Verb.REQUEUE, Verb.SIGNAL, Verb.SET_TIME_LIMIT, Verb.DROP_DEPENDENCY
         ),
+        "`max_restarts`": has(Requeues),
         # The contract tests hold each dialect to this.
         "Change one task of an array": {Lack.TASK_CHANGES not in DIALECTS.get(name, SBATCH).lacks},
         "Separate stderr": {not isinstance(scheduler, RelaysLogs)},
