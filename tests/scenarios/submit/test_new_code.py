@@ -90,7 +90,7 @@ def test_the_api_takes_a_folder_of_code(sandbox, laptop):
     with Client(config=laptop.config) as client:
         job = client.submit(ScriptText("#!/bin/sh\ncat data.txt\n"), code=code)
         job.wait()
-    assert laptop.run("logs", job.ref).stdout.strip() == "sent"
+    assert laptop.run("logs", *job.refs).stdout.strip() == "sent"
 
 
 def test_the_command_asks_and_takes_only_a_clear_answer(sandbox, laptop):
