@@ -87,3 +87,21 @@ async def test_a_folder_goes_without_what_git_ignores_unless_asked(sandbox, lapt
         await user.press("tab", "right", "enter")
         await user.see("3 already up to date")
         assert (there / "model/.git/HEAD").exists() and (there / "model/data/big").exists()
+
+
+@pytest.mark.long
+def test_a_failed_attempt_is_not_given_the_pulled_copy_of_its_rerun(sandbox, laptop):
+    laptop.configure("alpha")
+    text = 'command = "sh train.sh {n} {out}"\n[code]\n[sweep.parameters]\nn = [0, 1]\n'
+    job = project(laptop, text + '[results]\npull = ["{out}"]\nclean_up = true')
+    train = 'printf "step,acc\\n1,0.5\\n" > "$2/m.csv"\n'
+    job.with_name("train.sh").write_text('[ "$1" = 0 ] || { echo a bug; exit 1; }\n' + train)
+    first = laptop.run("submit", job, "--follow", code=1).stdout.split()[0]
+    job.with_name("train.sh").write_text(train)
+    rerun = laptop.run("rerun", first, "--failed", "--new-code", "--yes", "--follow")
+    assert rerun.stderr.count("Removed alpha:") == 2
+    assert laptop.run("logs", f"{first}_1").stdout == "a bug\n"
+    assert "pulled to" in laptop.run("ls", f"{rerun.stdout.split()[0]}_1", "{out}/m.csv", code=5).stderr
+    assert "pulled to" not in laptop.run("ls", f"{first}_1", "{out}/m.csv", code=5).stderr
+    ranked = laptop.run("metrics", first, "--rank", "acc", "--from", "{out}/m.csv")
+    assert "the pulled copy was read (2 of 2 jobs)" in ranked.stderr
