@@ -152,8 +152,8 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
             line(what, bold=True) + line(", which is still active" if rerun.job.active else "", "warning"),
             line("In    ", "muted") + line(origin.place),
             line("With  ", "muted") + line(shown),
-            *self._code_lines(rerun),
             *(line(warning, "muted") for warning in rerun.warnings),
+            *self._code_lines(rerun),
             *([line(rerun.proposal, "warning")] if rerun.proposal else []),
         ]
         self._text.update(Content("\n").join([*parts, *further]))
