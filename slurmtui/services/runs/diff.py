@@ -61,6 +61,8 @@ async def compare(first: ResolvedJob, second: ResolvedJob) -> list[DiffLine]:
     old, new = await asyncio.gather(_side(first), _side(second))
     lines = [DiffLine("removed", f"- {old.job.ref}  {old.job.name}")]
     lines.append(DiffLine("added", f"+ {new.job.ref}  {new.job.name}"))
+    for side in (old, new):
+        lines += await _other_code(side)
     for title, found in (
         ("Command", _command(old, new)),
         ("Resources", _resources(old, new)),
@@ -102,10 +104,24 @@ async def _side(resolved: ResolvedJob) -> _Side:
     )
 
 
-async def _uploads(cluster: Cluster, part: Part) -> Uploads:
-    """Returns the files of the snapshot that a part ran in. Its folder's name ends with their key."""
+async def _other_code(side: _Side) -> list[DiffLine]:
+    """Returns a line if other attempts in the job's run had another snapshot, and so are not compared."""
+    if not (own := side.part) or not side.files:
+        return []
+    parts = await side.cluster.runs.store.parts_of(own.run) or ()
+    refs = [part.ref for part in parts if part.job_id and _snapshot_of(part) != _snapshot_of(own)]
+    others = ", ".join(first_few(refs, 5))
+    return _unknown(f"The run of {side.job.ref} also has {others}, with other code") if refs else []
+
+
+def _snapshot_of(part: Part) -> str | None:
+    """Returns the tag of the submit that uploaded the part's folder, which can be another run's."""
     found = re.search(r"[0-9]{8}-[0-9]{6}-\w+$", part.workdir)
-    return await cluster.runs.store.uploads(found[0]) if found else {}
+    return found[0] if found else None
+
+
+async def _uploads(cluster: Cluster, part: Part) -> Uploads:
+    return await cluster.runs.store.uploads(tag) if (tag := _snapshot_of(part)) else {}
 
 
 def _parameters(job: Job, run: Run | None) -> dict[str, str]:

@@ -19,7 +19,7 @@ from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.model.sweep import Values, format_parameters
 from slurmtui.services.jobs.run_row import RunRow
 from slurmtui.services.jobs.table import JobTable
-from slurmtui.tui.jobs.shorten import Names, Parameters
+from slurmtui.tui.jobs.shorten import Arguments, Names, Parameters
 from slurmtui.tui.theme import STATE_LOOKS, STATE_TALLY, Cell, keep_end
 from slurmtui.tui.widgets.grid import Column
 
@@ -38,6 +38,7 @@ class Cells:
         self.snapshots: Mapping[str, Snapshot] = {}
         self.forwarded: Sequence[tuple[Job, int]] = ()
         self._names = Names(())
+        self._arguments = Arguments(())
         self._sweeps: dict[RunKey, Parameters] = {}
 
     def columns(self, rows: Sequence[Job], switched: Mapping[str, bool], sort: Sort) -> list[Column[Job]]:
@@ -63,12 +64,13 @@ class Cells:
 
     def _compare(self, rows: Sequence[Job]) -> None:
         sweeps: dict[RunKey, list[Values]] = {}
+        self._arguments = Arguments(job for job in rows if not in_array(job.id))
         names = set()
         for job in rows:
             if job.parameters and in_array(job.id):
                 sweeps.setdefault(self._sweep_key(job), []).append(job.parameters)
             else:
-                names.add(printable(job.name))
+                names.add(printable(self._name(job)[0]))
         self._names = Names(names)
         self._sweeps = {key: Parameters(tasks) for key, tasks in sweeps.items()}
 
@@ -128,14 +130,16 @@ class Cells:
         return (f" {short_id(job.id)}", "muted") if self._table.run_above(job) else (job.id, "plain")
 
     def _name(self, job: Job) -> Cell:
-        """Returns the name, or the parameters for a task, which is listed under its job array's name."""
-        return format_parameters(job.parameters) if job.parameters and in_array(job.id) else job.name, "plain"
+        """Returns the name and the arguments that differ, or for a task, under that name, its parameters."""
+        if not in_array(job.id):
+            return self._arguments.label(job), "plain"
+        return format_parameters(job.parameters) if job.parameters else job.name, "plain"
 
     def _name_within(self, job: Job, width: int) -> Cell:
         if job.parameters and in_array(job.id):
             sweep = self._sweeps.get(self._sweep_key(job)) or Parameters([job.parameters])
             return sweep.shorten(job.parameters, width), "plain"
-        return self._names.shorten(printable(job.name), width), "plain"
+        return self._names.shorten(printable(self._name(job)[0]), width), "plain"
 
     def _state(self, job: Job) -> Cell:
         label, tone = STATE_LOOKS[job.state]

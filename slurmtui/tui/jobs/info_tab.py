@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from msgspec.structs import replace
 from rich.cells import cell_len, chop_cells
@@ -21,6 +21,7 @@ from slurmtui.model.job_info import Section, headline, sections
 from slurmtui.model.job_report import cause_or_explanation, format_state_counts
 from slurmtui.model.launch import Launch
 from slurmtui.model.pool import is_worker
+from slurmtui.model.run_key import array_key
 from slurmtui.services.explain import Explainer
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.keys import Hints
@@ -131,7 +132,7 @@ class InfoTab(LineView):
             self._launches.clear()
         # The explanation says so if the cluster cannot be asked.
         with suppress(SlurmtuiError):
-            self._launches[key] = await launch_of(selection.cluster, selection.writer)
+            self._launches[key] = await launch_of(selection.cluster, _own_record(selection))
             self.on_resize()
 
     @work(exclusive=True)
@@ -187,9 +188,16 @@ class InfoTab(LineView):
         return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
 
 
+def _own_record(selection: Selection) -> Job:
+    """Returns a record of the job whose id is shown, as a run's other jobs may have had other code."""
+    key = array_key(selection.job)
+    records = chain([selection.writer], selection.records)
+    return next((job for job in records if array_key(job) == key), selection.writer)
+
+
 def _launch_key(selection: Selection) -> object:
     """Returns what a launch is cached by. Accounting may not have a job yet that was just submitted."""
-    job = selection.writer
+    job = _own_record(selection)
     return (job.key, job.state, job.command)
 
 

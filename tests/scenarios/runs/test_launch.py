@@ -71,7 +71,8 @@ def test_two_launches_from_a_repository(laptop):
     newer = laptop.run("rerun", second, "--new-code", "--yes").stdout.strip()
     assert laptop.json("info", newer)["git"] == {"commit": head(code), "dirty": False}
     assert laptop.json("info", second)["git"]["commit"] != head(code)
-    assert "-echo first\n+echo third" in laptop.run("diff", first, newer).stdout
+    said = laptop.run("diff", first, newer).stdout
+    assert "-echo first\n+echo third" in said and f"{newer} also has {second}, with other code" in said
 
     laptop.run("note", f"{first}_1", "The", "Baseline")
     assert laptop.json("info", again)["note"] == "The Baseline" and not laptop.json("info", second)["note"]
@@ -132,7 +133,7 @@ async def test_jobs_submitted_elsewhere(sandbox, laptop):
             await user.press("escape", "escape", "slash")
             await user.type("diverg")
             await user.press("enter", "i")
-            await user.see("Note     diverges", "Command  sweep.sh --epochs 3 --lr 0.3")
+            await user.see("Note diverges", "Command sweep.sh --epochs 3 --lr 0.3")
             await user.see_no("0.001")
     finally:
         laptop.run("cancel", slow, fast, wrapped, "--yes")
