@@ -65,6 +65,8 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     node_count: int | None = None
     cpus: int | None = None
     gpus: int | None = None
+    gpu_ids: str | None = None
+    """Which GPUs it was given, such as `0,2`, as nvidia-smi numbers them."""
     memory: int | None = None
     """Bytes for each node."""
     submit: int | None = None

@@ -100,7 +100,7 @@ def _resources(job: Job) -> list[_Field]:
         ("Partition", job.partition),
         ("Nodes", f"{count}{job.node_list}" if job.node_list else job.node_count),
         ("CPUs", job.cpus),
-        ("GPUs", job.gpus),
+        ("GPUs", f"{job.gpus}: GPU {job.gpu_ids}" if job.gpu_ids else job.gpus),
         ("Memory", memory and memory + (" per node" if several else "")),
         ("CPU time", _formatted(format_duration, job.cpu_time or None)),
         ("Energy", _formatted("{:,} J".format, job.consumed_energy or None)),

@@ -8,12 +8,13 @@ from slurmtui.remote.host import Host
 from slurmtui.schedulers.base import Scheduler
 from slurmtui.schedulers.gridengine.config import GridEngineConfig
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
+from slurmtui.schedulers.process.config import ProcessConfig
 
 SCHEDULERS: Schedulers = {
     "slurm": SchedulerConfig,
     "gridengine": GridEngineConfig,
     "kubernetes": KubernetesConfig,
-    "process": SchedulerConfig,
+    "process": ProcessConfig,
 }
 """By scheduler name, what each adds to the config and to job files."""
 DETECTION_ORDER = ("slurm", "gridengine", "process")
@@ -30,7 +31,7 @@ def create_scheduler(config: ClusterConfig, host: Host) -> Scheduler:
         case "process":
             from slurmtui.schedulers.process.scheduler import Processes
 
-            return Processes(host)
+            return Processes(host, config.of(ProcessConfig))
         case "gridengine":
             from slurmtui.schedulers.gridengine.scheduler import GridEngine
 

@@ -124,6 +124,7 @@ async def test_the_ways_for_a_mac_work_with_linuxs_ps_and_perl(site, monkeypatch
         assert probe in runner
         runner = runner.replace(probe, "false")
     (tmp_path / "runner.sh").write_text(runner)
+    shutil.copy(Path(commands.__file__).with_name("slots.sh"), tmp_path)
     monkeypatch.setattr(commands, "files", lambda _: tmp_path)
     child = unique_sleep()
     job_id = await site.submit(f"{child} & wait")

@@ -11,6 +11,7 @@ from slurmtui.model.submission import Submission
 from slurmtui.remote.command import Command, quote, script
 from slurmtui.schedulers.batch_script import interpreter_of
 from slurmtui.schedulers.process.record import Description, Template
+from slurmtui.schedulers.process.request import ProcessRequest
 from slurmtui.schedulers.submit_once import DETACH_FUNCTION
 
 _SAVED_FIELDS = ("file_name", "workdir", "native_options", "arguments")
@@ -115,12 +116,11 @@ def take_an_id(jobs_folder: str) -> Command:
     return Command(script("take-a-job-id", _TAKE_AN_ID, jobs_folder))
 
 
-def launch(
-    jobs_folder: str, job_id: str, description: Description, workers: int, submission: Submission
-) -> Command:
+def launch(jobs_folder: str, job_id: str, request: ProcessRequest, submission: Submission) -> Command:
     """Returns the command that starts a job and prints its id."""
-    runner = files(__package__).joinpath("runner.sh").read_text()
-    settings = _settings(job_id, description, workers, submission)
+    runner = "\n".join(files(__package__).joinpath(name).read_text() for name in ("slots.sh", "runner.sh"))
+    description = request.describe(job_id)
+    settings = _settings(job_id, description, request.workers, submission) + _slot_settings(request)
     saved = {field: getattr(submission, field) for field in _SAVED_FIELDS}
     arguments = (f"{jobs_folder}/{job_id}", description.to_json(), settings, runner, json.dumps(saved))
     return Command(script("launch-job", _LAUNCH, *arguments), input=submission.script)
@@ -175,6 +175,20 @@ workdir={quote(description.workdir)}
 name_logs() {{ stdout={_path(description.stdout)} stderr={_path(description.stderr)}; }}
 export_variables() {{ export {variables}; }}
 run_script() {{ exec env $reset {interpreter} "$folder/script" {arguments}; }}
+"""
+
+
+def _slot_settings(request: ProcessRequest) -> str:
+    """Returns the settings of slots.sh, if the job needs GPUs or counts against a cap."""
+    if not request.gpu_count and not request.config.max_running:
+        return ""
+    return f"""\
+slots=${{folder%/*}}.slots
+max_running={request.config.max_running or ""}
+gpu_count={request.gpu_count}
+gpu_ids={",".join(map(str, request.gpus.ids))}
+tasks_per_gpu={request.config.tasks_per_gpu}
+has_nvidia_smi={"yes" if request.gpus.has_nvidia_smi else ""}
 """
 
 

@@ -1,6 +1,7 @@
 """A job's record on its host: `job.json` says what was asked, and `events` what happened since.
 
 Its folder is `jobs/MACHINE/ID` in the state folder, and `jobs/MACHINE.ids` keeps the latest ids from reuse.
+`jobs/MACHINE.slots` says which tasks hold GPUs or wait: see slots.sh.
 
     job.json                     the version, and what was asked
     events, cancelled            lines of an epoch time and an event
@@ -38,6 +39,12 @@ _STOPPED = {
     "timeout": (State.TIMEOUT, None),
     "unwritable": (State.FAILED, "could not write its log"),
 }
+_WAITS_FOR = {
+    "gpu": "waiting for a free GPU",
+    "others": "waiting for a GPU that someone else is using",
+    "slot": "waiting for a slot: max_running tasks are running",
+    "nvidia-smi": "waiting for nvidia-smi, which fails",
+}
 
 
 class Description(Struct, frozen=True, kw_only=True):
@@ -57,6 +64,7 @@ class Description(Struct, frozen=True, kw_only=True):
     command: str | None = None
     records_every_start: bool = False
     """Whether its runner records every task that it starts. An older one went on when the disk was full."""
+    gpus: int | None = None
 
     @property
     def ranges(self) -> tuple[tuple[int, int, int], ...]:
@@ -70,6 +78,7 @@ class Description(Struct, frozen=True, kw_only=True):
 class _Task(Struct):
     start: int
     processes: list[str]
+    gpu_ids: str | None = None
     stopped_by: str | None = None
     end: int | None = None
     status: int | None = None
@@ -82,6 +91,7 @@ class _Events:
         self.alive: set[str] = set()
         self.unchecked = False
         self.disk_full = False
+        self.waiting: str | None = None
         self.workers: set[str] = set()
         self.tasks: dict[int, _Task] = {}
         self.cancels: list[tuple[int, range]] = []
@@ -104,6 +114,10 @@ class _Events:
                 self.unchecked = True
             case [_, "full"]:
                 self.disk_full = True
+            case [_, "waits", what]:
+                self.waiting = self.waiting or _WAITS_FOR[what]
+            case [_, "gpus", index, ids]:
+                self.tasks[int(index)].gpu_ids = ids
             case [_, "worker", process]:
                 self.workers.add(process)
             case [time, "start", index, *processes] if processes and all(
@@ -168,6 +182,7 @@ def _jobs(cluster: str, job_id: str, description: Description, events: _Events, 
         workdir=description.workdir,
         tag=description.tag,
         command=description.command,
+        gpus=description.gpus,
     )
     unseen = _RUNNER_GONE if description.records_every_start else f"the disk was full, {_RUNNER_GONE}"
     for index, task in events.tasks.items():
@@ -177,6 +192,7 @@ def _jobs(cluster: str, job_id: str, description: Description, events: _Events, 
             node_list=description.machine,
             node_count=1,
             start=task.start,
+            gpu_ids=task.gpu_ids,
             stdout=fill(description.stdout, index),
             stderr=fill(description.stderr, index),
         )
@@ -202,7 +218,9 @@ def _without_a_start(description: Description, events: _Events) -> dict[str, obj
     if events.workers & events.alive:
         if events.disk_full:
             return {"note": "waiting for room, as the disk of its record in the state folder is full"}
-        return {"note": "waiting for a slot in its array" if description.array else "starting"}
+        return {
+            "note": events.waiting or ("waiting for a slot in its array" if description.array else "starting")
+        }
     if description.records_every_start:
         return {"state": State.FAILED, "end": events.lost, "note": f"never started: {_RUNNER_GONE}"}
     return {"state": State.UNKNOWN, "note": "no record: it never started, or ran while the disk was full"}

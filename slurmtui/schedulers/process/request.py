@@ -9,6 +9,8 @@ from slurmtui.base.text import counted
 from slurmtui.errors import WrongOption
 from slurmtui.model.launch import submitted_command
 from slurmtui.model.submission import Submission
+from slurmtui.schedulers.process.config import MAX_RUNNING, ProcessConfig
+from slurmtui.schedulers.process.gpus import Gpus
 from slurmtui.schedulers.process.record import Description, Template
 from slurmtui.schedulers.sbatch.options import (
     WAITING_OPTIONS,
@@ -17,8 +19,7 @@ from slurmtui.schedulers.sbatch.options import (
     time_limit,
 )
 from slurmtui.schedulers.sbatch.request import effective_request
-
-MAX_RUNNING = 1000
+from slurmtui.schedulers.sbatch.resources import GPU_OPTIONS
 
 _SUPPORTED = ("--job-name", "--time", "--array", "--output", "--error", "--chdir")
 _MAX_PADDING = 10
@@ -39,9 +40,19 @@ class ProcessRequest:
     Raises UsageError for an option that is wrong, or that cannot safely be left out.
     """
 
-    def __init__(self, submission: Submission, machine: Machine) -> None:
+    def __init__(
+        self, submission: Submission, machine: Machine, config: ProcessConfig, gpus: Gpus, gpu_count: int
+    ) -> None:
         refuse_stray_arguments(submission.native_options)
         self._machine = machine
+        self.config, self.gpus = config, gpus
+        self.gpu_count = gpu_count if gpus.ids else 0
+        """How many GPUs each task is given. On a machine with none, a job runs without."""
+        if self.gpu_count > len(gpus.ids):
+            raise WrongOption(
+                f"It asks for {gpu_count} GPUs, and {machine.name} offers {len(gpus.ids)}",
+                hint="Ask for fewer" + (", or add to gpu_ids in the config." if config.gpu_ids else "."),
+            )
         self._tag = submission.tag
         self._command = submitted_command(submission)
         self._options = effective_request(submission).values
@@ -61,21 +72,35 @@ class ProcessRequest:
     @property
     def workers(self) -> int:
         """The number of tasks that run at once."""
-        cpus = self._options.get("--cpus-per-task", "")
-        default = self._machine.cpus // max(1, int(cpus) if cpus.isdecimal() else 1)
-        return max(1, min(self._cap or default, self._task_count, MAX_RUNNING))
+        return max(1, min(self._task_count, *(limit for limit, _ in self._limits)))
+
+    @property
+    def _limits(self) -> list[tuple[int, str]]:
+        """Each bound on the tasks that run at once, with its reason for a warning."""
+        limits = [(self._cap, "")] if self._cap else []
+        if self.gpu_count:
+            shares = len(self.gpus.ids) * self.config.tasks_per_gpu
+            limits.append((shares // self.gpu_count, f"for {counted(len(self.gpus.ids), 'GPU')}"))
+        elif not self._cap:
+            cpus = self._options.get("--cpus-per-task", "")
+            reason = f"for {counted(self._machine.cpus, 'CPU')}; max_running or --array=...%N changes that"
+            limits.append((self._machine.cpus // max(1, int(cpus) if cpus.isdecimal() else 1), reason))
+        if self.config.max_running:
+            limits.append((self.config.max_running, "by max_running in the config"))
+        return [*limits, (MAX_RUNNING, "the most allowed")]
 
     @property
     def warnings(self) -> tuple[str, ...]:
         warnings = []
+        enforced = (*_SUPPORTED, *((*GPU_OPTIONS, "--gres") if self.gpu_count else ()))
         if ignored := [
-            f"{name} {value}".strip() for name, value in self._options.items() if name not in _SUPPORTED
+            f"{name} {value}".strip() for name, value in self._options.items() if name not in enforced
         ]:
             warnings.append(f"Not enforced, as this machine has no scheduler: {', '.join(ignored)}")
+        if self.gpus.failure:
+            warnings.append(f"nvidia-smi fails on {self._machine.name}: {self.gpus.failure}")
         if self.workers < min(self._cap or self._task_count, self._task_count):
-            reason = "the most allowed" if self._cap else f"for {counted(self._machine.cpus, 'CPU')}"
-            fix = "" if self._cap else "; max_running or --array=...%N changes that"
-            warnings.append(f"Runs {counted(self.workers, 'task')} at a time, {reason}{fix}")
+            warnings.append(f"Runs {counted(self.workers, 'task')} at a time, {min(self._limits)[1]}")
         return tuple(warnings)
 
     def describe(self, job_id: str) -> Description:
@@ -93,6 +118,7 @@ class ProcessRequest:
             tag=self._tag,
             command=self._command,
             records_every_start=True,
+            gpus=self.gpu_count or None,
         )
 
     def _template(self, pattern: str, job_id: str) -> Template:

@@ -3,6 +3,7 @@
 # POSIX sh, with a second way for each thing that a Mac lacks (/proc and setsid).
 
 folder=${0%/*}
+slots= gpus=
 . "$folder/settings"
 grace_seconds=10
 
@@ -161,7 +162,10 @@ work() {
   while [ $# -gt 0 ]; do
     task=$1
     while [ "$task" -le "$2" ]; do
-      ! take_task || supervise
+      if take_task; then
+        ! wait_for_slot || supervise
+        leave_slot
+      fi
       task=$((task + $3))
     done
     shift 3
@@ -185,7 +189,7 @@ take_task() {
 }
 
 supervise() {
-  (new_session sh "$0" become "$task" "$worker") &
+  (new_session sh "$0" become "$task" "$worker" "$gpus") &
   leader=$!
   [ -z "$time_limit" ] || start_timer
   wait "$leader" 2>/dev/null
@@ -213,8 +217,10 @@ start_timer() {
 # Turns into the task's script. It notes its start before it looks for a cancel, and `cancel` does
 # the two the other way round, so one of them always sees the other.
 become() {
-  task=$1
+  task=$1 gpus=$3
+  enter_slot "$2" || exit
   until note_task start "$task" "$(name_of $$)" "$2"; do wait_for_room || exit; done
+  [ -z "$gpus" ] || note_task gpus "$task" "$gpus"
   # So that a power cut cannot leave a task that ran with no record.
   dd conv=notrunc,fsync of="$noted_in" </dev/null 2>/dev/null
   if is_cancelled; then
@@ -227,6 +233,8 @@ become() {
     exit 1
   fi
   export_variables
+  # Left to itself, CUDA numbers the fastest GPU first, where nvidia-smi goes by the bus.
+  [ -z "$gpus" ] || export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES="$gpus"
   export SLURMTUI_MARK="$mark.$task."
   limit_locks "$(mark_number)"
   # A shell starts its background jobs with these two ignored.
@@ -297,6 +305,7 @@ check() {
   living=$(check_orphans; echo "$living")
   if [ -n "$living" ]; then
     echo "$living"
+    list_waits
     for spare in "$folder"/spare/*; do [ -s "$spare" ] || [ ! -e "$spare" ] || echo "0 full"; done
   elif [ -n "$recorded" ] && [ ! -e "$folder/done" ]; then
     note lost

@@ -22,7 +22,8 @@ from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.base import Listing, under
 from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.capabilities import History, Measures, SupportsExec
-from slurmtui.schedulers.process import commands, record
+from slurmtui.schedulers.process import commands, gpus, record
+from slurmtui.schedulers.process.config import ProcessConfig
 from slurmtui.schedulers.process.request import Machine, ProcessRequest
 from slurmtui.schedulers.sbatch.request import SbatchDialect, check_paths, effective_request, sbatch_header
 from slurmtui.schedulers.submit_once import SubmitOnce
@@ -154,8 +155,10 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
     first_index = 0
     unused_resources = frozenset({"partition", "account", "qos", "gpu_type"})
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, config: ProcessConfig = ProcessConfig()) -> None:  # noqa: B008
         self._host = host
+        self._config = config
+        self._cached_gpus: gpus.Gpus | None = None
         self._cached_machine: Machine | None = None
 
     async def version(self) -> str | None:
@@ -188,17 +191,15 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
         return MAX_TASKS
 
     async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
-        warnings = ProcessRequest(submission, await self._machine()).warnings
+        warnings = (await self._request(submission)).warnings
         request = effective_request(submission)
         return (*warnings, *check_paths(request, submission.workdir, self._host.account.home))
 
     async def submit(self, submission: Submission) -> SubmitResult:
         machine = await self._machine()
-        request = ProcessRequest(submission, machine)
+        request = await self._request(submission)
         job_id = (await self._change(commands.take_an_id(machine.jobs_folder))).strip()
-        launch = commands.launch(
-            machine.jobs_folder, job_id, request.describe(job_id), request.workers, submission
-        )
+        launch = commands.launch(machine.jobs_folder, job_id, request, submission)
         return await _Launch(self._host, submission, machine.jobs_folder).send(launch, "script")
 
     async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
@@ -249,6 +250,19 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
                 name, int(cpus or 1), account.user, account.absolute(folder, account.home)
             )
         return self._cached_machine
+
+    async def _request(self, submission: Submission) -> ProcessRequest:
+        # nvidia-smi can take seconds, so it is asked only for a job that needs it, and once.
+        found = gpus.Gpus()
+        gpu_count = max(
+            effective_request(submission).total_gpus, self.requested_resources(submission).gpus or 0
+        )
+        if gpu_count:
+            found = self._cached_gpus or gpus.parse(
+                await self._run(gpus.LIST, Lane.ACTION, Unreachable), self._config.gpu_ids, self._host.name
+            )
+            self._cached_gpus = None if found.failure else found
+        return ProcessRequest(submission, await self._machine(), self._config, found, gpu_count)
 
     async def _list(self, lane: Lane, seconds: int, job_ids: str = "", until: int = 0) -> Listing:
         command = commands.list_jobs((await self._machine()).jobs_folder, seconds, until, job_ids)

@@ -1,0 +1,33 @@
+"""An nvidia-smi for pretend GPUs. It answers in the form of tests/recordings/nvidia-smi-580.txt."""
+
+_PROGRAM = """#!/bin/sh
+cd "${0%/*}"
+[ ! -e broken ] || { echo "Failed to initialize NVML: Driver/library version mismatch"; exit 18; }
+case $1 in
+  --query-gpu=index) cut -d ' ' -f 2 gpus ;;
+  --query-gpu=uuid,index) cat gpus ;;
+  --query-compute-apps=gpu_uuid,pid) cat apps ;;
+  *) echo "Field \\"${1#*=}\\" is not a valid field to query."; exit 2 ;;
+esac
+"""
+
+
+class PretendGpus:
+    """Put `folder` on the PATH."""
+
+    def __init__(self, folder, count):
+        self.folder = folder
+        folder.mkdir()
+        (folder / "nvidia-smi").write_text(_PROGRAM)
+        (folder / "nvidia-smi").chmod(0o755)
+        (folder / "gpus").write_text("".join(f"{self._uuid(index)}, {index}\n" for index in range(count)))
+        self.used_by({})
+
+    def used_by(self, pids):
+        """Sets the process on each GPU, by its index."""
+        (self.folder / "new").write_text("".join(f"{self._uuid(gpu)}, {pid}\n" for gpu, pid in pids.items()))
+        (self.folder / "new").replace(self.folder / "apps")
+
+    @staticmethod
+    def _uuid(index):
+        return f"GPU-d1fa3d12-0000-0000-0000-{index:012x}"
