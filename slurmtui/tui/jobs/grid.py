@@ -116,6 +116,18 @@ class JobGrid(Grid[Job]):
         self._awaited = (cluster, job_id)
         self._go_to_awaited()
 
+    def go_to_task(self, task: Job) -> bool:
+        """Opens the task's run and moves the cursor to it. Returns whether it has a row."""
+        if (run := self.table.run_of(task)) and not run.is_one_job:
+            self.table.opened.add(run.key)
+            self.rearrange()
+        index = self.table.index_of(task, False)
+        # For a task that has no row, that is the index of its run's.
+        if index is None or self.table.tasks_at(self.rows[index]):
+            return False
+        self.move(index - self.cursor)
+        return True
+
     def move(self, lines: int) -> None:
         self._awaited = None
         self.hold_cursor()

@@ -98,6 +98,11 @@ class JobsView(JobsScreen, inherit_bindings=False):
             entry = self._files_tab.current
             is_folder = entry and entry.kind is FileKind.FOLDER
             (self._files_tab.action_enter_folder if is_folder else self.action_files)()
+        elif self.focused is self._plot_tab and (task := self._plot_tab.chosen_task):
+            if self.grid.go_to_task(task):
+                self._go_to_grid()
+            else:
+                toast(self, f"{task.ref} is not listed. Clear the filter, or widen the window.", "warning")
         elif not (self.focused is self.grid and self.grid.toggle_fold()) and not self.has_class("zoomed"):
             self.action_zoom()
 
