@@ -177,7 +177,7 @@ async def test_the_app_creates_a_folder_uploads_code_and_reruns_with_the_fix(san
         await user.until(lambda: (folder / "ran").read_text() == "onetwo")
         before = contents(old)
         data.write_text("three")
-        await user.go_to(ref)
+        await user.see_row("Done", "rerun")
         await user.press("R")
         await user.see("changed data.txt")
         await user.press("e")
