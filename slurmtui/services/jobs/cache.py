@@ -132,11 +132,13 @@ class JobCache:
             known = self._match(job)
             if known is None:
                 self._note_array(job)
-                self._await_command(job)
             elif job != known:
                 if known.active and not job.active:
                     self._lookups[job.id] = (0, 0)
                 job = merge_live(known, job)
+            if job.id not in (self._queued or ()):
+                job = self._with_accounted_command(job)
+                self._await_command(job)
             self._listed[job.id] = self._put(job, known)
             self._note_part(job)
 
@@ -202,6 +204,13 @@ class JobCache:
         """Adds the cause that was read from a job's log, unless the job has started again since."""
         if (known := self._match(job)) and known.start == job.start:
             self._put(replace(known, cause=job.cause), known)
+
+    def _with_accounted_command(self, job: Job) -> Job:
+        """Returns a newly listed job with its arguments, if history had it first."""
+        past = self._unconfirmed.get(job.id)
+        if not past or past.submit != job.submit or past.command == job.command:
+            return job
+        return replace(job, command=fuller_command(job.command, past.command))
 
     def _await_command(self, job: Job) -> None:
         """Schedules one history lookup if Slurm's queue gave no arguments, as for --wrap and in 26.05."""

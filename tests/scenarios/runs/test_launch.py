@@ -135,6 +135,7 @@ async def test_jobs_submitted_elsewhere(sandbox, laptop):
             await user.press("enter", "i")
             await user.see("Note diverges", "Command sweep.sh --epochs 3 --lr 0.3")
             await user.see_no("0.001")
+        assert [f"alpha:{job['id']}" for job in laptop.json("jobs", "--filter", '"--lr 0.001"')] == [slow]
     finally:
         laptop.run("cancel", slow, fast, wrapped, "--yes")
     found = laptop.json("jobs", "--filter", '"--lr 0.3" note:diverges')

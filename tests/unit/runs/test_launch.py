@@ -59,12 +59,16 @@ def test_the_script_tells_a_wrapped_command_from_the_options_after_it():
 
 def test_accounting_adds_the_arguments_that_the_queue_lacks():
     cache = JobCache()
+    cache.enter_stored([job("train.sh")])
     cache.enter_queue([job("train.sh")])
     assert cache.awaited(0) == ["7"]
     cache.asked_about(["7"], 0)
     cache.enter_history([job("train.sh --lr 3", from_accounting=True)])
     cache.enter_queue([job("train.sh", elapsed=5)])
     assert [each.command for each in cache.jobs] == ["train.sh --lr 3"] and not cache.awaited(1e12)
+    cache.enter_history([job("train.sh --lr 4", id="8", from_accounting=True)])
+    cache.enter_queue([job("train.sh", id="8")])
+    assert cache.jobs[-1].command == "train.sh --lr 4" and "8" not in cache.awaited(1e12)
 
 
 @pytest.mark.parametrize(
