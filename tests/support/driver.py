@@ -102,17 +102,23 @@ class Driver:
         await self.until(lambda: pattern.search(self.screen), f"a row with {cells}", timeout)
 
     async def go_to(self, ref):
-        """Move the grid's cursor to a job with the keys."""
+        """Move the grid's cursor with the keys to a job, or to the run that began with it."""
         grid = self.app.view.grid
-        await self.until(lambda: any(job.ref == ref for job in grid.rows), ref)
+
+        def is_it(row):
+            run = grid.table.tasks_at(row)
+            return row.ref == ref or bool(run and run.first.ref.startswith(f"{ref}_"))
+
+        await self.until(lambda: any(map(is_it, grid.rows)), ref)
         await self.press("g")
-        while grid.current.ref != ref:
-            index = next(index for index, job in enumerate(grid.rows) if job.ref == ref)
+        while not is_it(grid.current):
+            index = next(index for index, job in enumerate(grid.rows) if is_it(job))
             far = abs(index - grid.cursor) >= grid.page_height
             await self.press(("pagedown" if far else "j") if index > grid.cursor else "k")
         cluster, job_id = ref.split(":")
         await self.until(
-            lambda: re.match(rf"▌[ *▸▾]+(?:{cluster} +)?{re.escape(job_id)} ", self.cursor_row), "the cursor"
+            lambda: re.match(rf"▌[ *▸▾]+(?:{cluster}\S* +)?{re.escape(job_id)} ", self.cursor_row),
+            "the cursor",
         )
 
     async def refresh_until_row(self, *cells):

@@ -5,14 +5,17 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from slurmtui.base.text import counted
+from slurmtui.base.text import counted, first_few
 from slurmtui.errors import ActionFailed
 from slurmtui.model.job import State
+from slurmtui.model.job_id import short_id
 from slurmtui.model.spec import Resources
 from slurmtui.services.jobs.lookup import ResolvedJob
 from slurmtui.services.runs.attempts import LatestAttempts, RerunInDoubt, find_latest
 from slurmtui.services.submit.rerun import Rerun, describe_failures, failed_tasks, prepare_rerun
 from slurmtui.services.workspace import Workspace
+
+_MOST_NAMED = 5
 
 
 class NothingFailed(ActionFailed):
@@ -39,7 +42,8 @@ async def prepare_failed(workspace: Workspace, named: ResolvedJob) -> Rerun:
 def _nothing_failed(named: ResolvedJob, latest: LatestAttempts) -> NothingFailed:
     if unknown := next(iter(latest.unknown), None):
         return NothingFailed(unknown.title, unknown.detail, unknown.hint)
-    others = ", ".join(job.summary.ref for job in latest.jobs if job.summary.ref != named.summary.ref)
+    jobs = (job.summary for job in latest.jobs if job.summary.ref != named.summary.ref)
+    others = ", ".join(first_few([f"{short_id(job.ref)} ({job.state.lower()})" for job in jobs], _MOST_NAMED))
     return NothingFailed(
         f"Nothing failed in {named.summary.ref}",
         others and f"Only the latest attempt at each task counts. Its run also has {others}.",

@@ -1,7 +1,6 @@
 """Shows what a rerun would submit, and submits it once the user agrees."""
 
-from contextlib import suppress
-
+from msgspec.structs import replace
 from textual import events, work
 from textual.app import ComposeResult
 from textual.content import Content
@@ -11,8 +10,9 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.job_report import count_states
 from slurmtui.model.question import attended
-from slurmtui.services.jobs.lookup import describe
+from slurmtui.services.jobs.lookup import ResolvedJob, describe
 from slurmtui.services.monitor import Monitor
+from slurmtui.services.runs.attempts import rest_of_sweeps
 from slurmtui.services.submit.draft import Draft
 from slurmtui.services.submit.plan import RerunSource
 from slurmtui.services.submit.rerun import Rerun, prepare_rerun
@@ -60,13 +60,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         try:
             with attended():
                 resolved = await describe(self._monitor.workspace.cluster(self._job.cluster), self._job.id)
-                with suppress(NothingFailed):
-                    self._failed = await prepare_failed(self._monitor.workspace, resolved)
-            # The job that was named may have been cleaned up, while another of its run has failures.
-            with suppress(*([SlurmtuiError] if self._failed else [])):
-                self._all = await prepare_rerun(resolved)
-            self._rerun = rerun = self._failed or self._all
-            assert rerun
+                self._rerun = rerun = await self._prepare(resolved)
         except SlurmtuiError as error:
             self._text.update(error_text(error))
             return
@@ -83,6 +77,24 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
             )
         else:
             self._draw()
+
+    async def _prepare(self, resolved: ResolvedJob) -> Rerun:
+        """Finds both choices, and returns the one to offer first."""
+        workspace = self._monitor.workspace
+        notes = await rest_of_sweeps(workspace, [resolved.summary])
+        try:
+            self._failed = await prepare_failed(workspace, resolved)
+        except NothingFailed as error:
+            notes += [f"{error.title}. {error.detail}"] if error.detail else []
+        try:
+            whole = await prepare_rerun(resolved)
+        except SlurmtuiError:
+            # This job may have been cleaned up, while another of its run has failures.
+            if not self._failed:
+                raise
+            return self._failed
+        self._all = replace(whole, warnings=(*notes, *whole.warnings))
+        return self._failed or self._all
 
     def on_key(self, event: events.Key) -> None:
         if not event.is_printable or self._sending:

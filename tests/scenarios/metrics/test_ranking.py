@@ -151,9 +151,9 @@ async def test_any_array_of_a_sweep_over_three_clusters_ranks_all_of_it_or_nothi
     async with laptop.app((80, 24)) as user:
         await user.go_to(first)
         await user.press("m")
-        await user.see("only 2 of the sweep's 6 tasks")
+        await user.see("6 tasks", "width=7")
         await user.press(">")
-        await user.see("1 width=1 2 ± 1.4", "3 width=7", f"Included {second}, {third}")
+        await user.see("1 width=1 2 ± 1.4", "3 width=7")
     laptop.configure("alpha", "beta")
     refused = laptop.run("metrics", first, "--rank", "loss", code=1)
     assert third in refused.stderr and not refused.stdout

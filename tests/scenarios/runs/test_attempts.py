@@ -66,6 +66,8 @@ async def test_a_good_rerun_is_never_averaged_with_its_crashed_first_try(offline
         await user.press("j", "enter", "i")
         await user.see(f"{third}_6", "width=2 seed=0")
         await user.see(f"1 {first}_6 Failed", f"3 {third}_6 Completed")
+        await user.press("escape", "g", "R")
+        await user.see("All 8 tasks", f"Nothing failed in {first}")
 
 
 def test_an_array_from_sbatch_gets_a_run_and_lists_its_requeues_too(sandbox, laptop):
