@@ -38,9 +38,11 @@ def jobs(since: str, filter_text: str, offline: bool, as_data: bool) -> None:
 
     async def work(workspace: "Workspace") -> tuple[JobFilter, list[Snapshot]]:
         job_filter = JobFilter(filter_text, workspace.run_notes.of)
+        snapshots = await _take_snapshots(workspace, window, offline=offline)
+        # After the listing, which brings the notes of other machines.
         if job_filter:
             await workspace.run_notes.load()
-        return job_filter, await _take_snapshots(workspace, window, offline=offline)
+        return job_filter, snapshots
 
     job_filter, snapshots = run(work)
     for snapshot in snapshots:

@@ -27,6 +27,7 @@ from slurmtui.schedulers.base import Listing, Scheduler
 from slurmtui.schedulers.capabilities import Containers, ForgetsTasks, PathMap
 from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.services.read_only import read_only_files, read_only_scheduler
+from slurmtui.services.run_records import RunRecords
 from slurmtui.store.cluster_store import ClusterStore, identity_of, place_of
 from slurmtui.store.database import Database
 from slurmtui.store.runs import ClusterAddress, RunStore
@@ -42,9 +43,12 @@ if TYPE_CHECKING:
 class RunLookup:
     """Finds the run that a job of one cluster belongs to, and adds what the run knows to its records."""
 
-    def __init__(self, store: RunStore, config: ClusterConfig, scheduler: Callable[[], Scheduler]) -> None:
+    def __init__(
+        self, store: RunStore, config: ClusterConfig, host: Host, scheduler: Callable[[], Scheduler]
+    ) -> None:
         self.store = store
         self.address = ClusterAddress(identity_of(config), place_of(config))
+        self.records = RunRecords(host, store, self.address, read_only=config.read_only)
         self._scheduler = scheduler
         self._sweeps: dict[str, SweepTasks] = {}
         """Each part's sweep tasks, by its tag. Cached, as a record that did not change must stay equal."""
@@ -87,6 +91,7 @@ class RunLookup:
         parent_ids: set[str] = set()
         async for batch in in_batches(jobs):
             parent_ids.update(parent_id_of(job.id) for job in batch)
+        await self.records.read(jobs, parent_ids)
         if not (by_id := await self.parts_by_id(parent_ids)):
             return jobs
         runs = await self.store.runs({part.run for parts in by_id.values() for part in parts if part.share})
@@ -166,7 +171,6 @@ class Cluster:
         self.name = name
         self.config = config
         self.store = ClusterStore(database or Database(None), name, config)
-        self.runs = RunLookup(runs or RunStore(None), config, lambda: self.scheduler)
         self.after_connect: Callable[[Cluster], Awaitable[None]] | None = None
         self.written = CopiedFiles(database.path.parent if database and database.path else None)
         self.likely_meant: str | None = None
@@ -176,6 +180,7 @@ class Cluster:
         # On this machine the user's environment is already ours.
         startup = Startup(config.login_shell and (not self.local or bool(config.setup)), config.setup)
         self.host = Host(name, transport, startup, log, local=self.local)
+        self.runs = RunLookup(runs or RunStore(None), config, self.host, lambda: self.scheduler)
         self._transport = transport
         self._sftp: SftpFiles | None = None
         self._other_files = _files_host(name, config, transports, log)

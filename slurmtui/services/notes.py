@@ -1,5 +1,6 @@
 """The user's notes on runs, held in memory so that the filter and Info read them without the disk."""
 
+import asyncio
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -30,7 +31,7 @@ class Notes:
     def of(self, job: Job) -> str | None:
         """Returns the job's note, as of the last `load`."""
         keys = self._notes and self._keys(job)
-        return self._notes[keys[0]].text if keys else None
+        return (self._notes[keys[0]].text or None) if keys else None
 
     async def load(self) -> bool:
         """Reads the notes, as another process may have written one. Returns whether they changed."""
@@ -62,15 +63,17 @@ class Notes:
         cluster = self._clusters[job.cluster]
         await self.load()
         if job.run:
-            key, note = job.run, Note(text=text, run=job.run)
+            key, note = job.run, Note(text=text, written_at=cluster.host.now(), run=job.run)
         else:
             place, known = cluster.runs.address.place, {name: getattr(job, name) for name in _IDENTIFYING}
             key = f"{place} {parent_id_of(job.id)} {job.uid or job.key[2]}"
             note = Note(text=text, place=place, job=Job(**known))
-        if not await self.store.replace(self._keys(job), {key: note} if text else {}):
+        if not await self.store.replace(self._keys(job), {key: note} if text or job.run else {}):
             why = "\n".join(self.store.database.notes)
             raise ActionFailed("The note was not saved", why, "Check that the state folder can be written.")
         await self.load()
+        if run := job.run:
+            await asyncio.gather(*(each.runs.records.write(run) for each in self._clusters.values()))
 
     def _keys(self, job: Job) -> list[str]:
         keys = self._by_run.get(job.run or "", [])

@@ -42,7 +42,7 @@ async def own_out(cluster: Cluster, job: Job) -> str | None:
 async def pulled_copy(cluster: Cluster, job: Job, path: str) -> Path | None:
     """Returns the local copy of a job's file or folder, if `clean_up` has removed it from the cluster."""
     run, part = await cluster.runs.run_of(job) or (None, None)
-    if not (run and run.results and part and part.cleaned_up):
+    if not (run and run.results and part and part.cleaned_up and part.destination):
         return None
     # The scheduler names the folder by its real path.
     start = next((top for top in (part.workdir, job.workdir) if top and is_in(path, top)), None)

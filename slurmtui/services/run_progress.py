@@ -114,6 +114,7 @@ async def _resolve(cluster: Cluster, run: Run, parts: list[Part], warn: Callable
     if parts != before or warnings:
         warn("\n".join([_report(run, parts), *warnings]))
         await cluster.runs.store.save(*parts)
+        await cluster.runs.records.write(run.tag)
 
 
 def _code_copy(run: Run, part: Part) -> str | None:

@@ -73,7 +73,7 @@ class Workspace:
             self._opened[name] = Cluster(
                 name, self._config_of(name), self.transports, self.command_log, self.database, self.runs
             )
-            self._opened[name].after_connect = self._resolve_interrupted
+            self._take_in(self._opened[name])
             if name not in self.config.clusters:
                 self._opened[name].likely_meant = closest(name, self.config.clusters)
         return self._opened[name]
@@ -82,7 +82,7 @@ class Workspace:
         """Adds a cluster that has just been saved to the config file."""
         self.config = replace(self.config, clusters=self.config.clusters | {cluster.name: cluster.config})
         self._opened[cluster.name] = cluster
-        cluster.after_connect = self._resolve_interrupted
+        self._take_in(cluster)
         if cluster not in self.clusters:
             self.clusters.append(cluster)
 
@@ -124,6 +124,10 @@ class Workspace:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    def _take_in(self, cluster: Cluster) -> None:
+        cluster.after_connect = self._resolve_interrupted
+        cluster.runs.records.notes = self.run_notes.store
 
     async def _resolve_interrupted(self, cluster: Cluster) -> None:
         if cluster not in self._adopted:

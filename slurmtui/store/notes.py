@@ -19,6 +19,8 @@ class Note(Struct, frozen=True, kw_only=True):
     """A note on a run, or on a job that was submitted elsewhere and so has none."""
 
     text: str
+    """Empty for a run's note that was removed, so that another machine's copy does not bring it back."""
+    written_at: float = 0
     run: str | None = None
     place: str = ""
     job: Job | None = None

@@ -111,6 +111,17 @@ class RunStore:
         parts = await self._parts("job_id IN ({})", list(job_ids), lambda part: part.job_id in job_ids)
         return [part for part in parts if address.may_have(part)]
 
+    async def parts_with_tags(self, tags: Collection[str]) -> dict[str, Part]:
+        parts = await self._parts("tag IN ({})", list(tags), lambda part: part.tag in tags)
+        return {part.tag: part for part in parts}
+
+    async def latest_with_forms(self, count: int) -> list[Run]:
+        """Returns the latest runs that the submit form can be filled from, the newest first."""
+        query = "SELECT record FROM runs WHERE instr(record, ?) ORDER BY rowid DESC LIMIT {}"
+        runs = await self._select(Run, query, [str(count)], '"form":{') or []
+        # A rerun writes its run's row again.
+        return sorted(runs, key=lambda run: -run.created_at)
+
     async def unresolved_parts(self) -> list[Part]:
         """Returns the parts for which it is not yet known whether a job was submitted."""
         return await self._parts(

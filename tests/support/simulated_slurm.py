@@ -228,6 +228,9 @@ class SimulatedSlurm:
         _, _, _, name, *args = command.argv
         if name == "submit":
             return self._submit_once(args, command)
+        # There is only one machine.
+        if name in ("write-run-record", "list-run-records"):
+            return _printed("")
         if name in _SHELL_SCRIPTS:
             done = subprocess.run(
                 ["sh", "-c", to_shell_code(command)], input=command.input, capture_output=True

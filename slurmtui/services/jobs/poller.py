@@ -103,6 +103,8 @@ class Poller:
             with attended() if requested else nullcontext():
                 await self._cluster.connect()
             self._schedule.polling()
+            if requested:
+                self._cluster.runs.records.list_again()
             began = time.time()
             listing = await self._cluster.list_jobs()
         except (LoginRefused, UsageError) as error:

@@ -94,6 +94,7 @@ async def _clean_up_snapshot(
     except (ActionFailed, NotFound, NoShell, HistoryDown) as error:
         is_gone = isinstance(error, NotFound) and all(part.cleaned_up for part in parts)
         return [] if is_gone else [f"Kept {location}, as {error.title[:1].lower()}{error.title[1:]}"]
+    await cluster.runs.records.write(run.tag)
     if not left:
         return [f"Removed {location}"]
     names = ", ".join(first_few(left, _MOST_NAMED))
@@ -118,10 +119,8 @@ async def _why_to_keep(
     ):
         return "not all of it was submitted"
     sent = [part for part in parts if part.sent is SubmitState.ACCEPTED]
-    if waiting := next(
-        (part for part in sent if part.pull in (PullState.TO_PULL, PullState.TO_PULL_BY_HANDLE)), None
-    ):
-        return f"the results of {waiting.ref} are still to be pulled from it"
+    if why := _why_not_pulled(sent):
+        return why
     latest = _latest_at_tasks_of(sent, cluster, all_parts)
     outcomes = await _outcomes(cluster, latest)
     if failed := sum(state not in (State.COMPLETED, State.UNKNOWN) for state in outcomes):
@@ -141,6 +140,15 @@ def _latest_at_tasks_of(
     """Returns the latest attempt at each of the parts' tasks, which may have run in another snapshot."""
     attempts = latest_attempts([part for part in all_parts if part in parts or cluster_of(part, [cluster])])
     return [attempts[number] for number in latest_attempts(parts)]
+
+
+def _why_not_pulled(parts: Sequence[Part]) -> str | None:
+    for part in parts:
+        if part.is_from_record:
+            return f"{part.ref} was submitted from another machine, and its results are not pulled"
+        if part.pull in (PullState.TO_PULL, PullState.TO_PULL_BY_HANDLE):
+            return f"the results of {part.ref} are still to be pulled from it"
+    return None
 
 
 async def _outcomes(cluster: Cluster, attempts: Sequence[tuple[Part, int | None]]) -> list[State]:

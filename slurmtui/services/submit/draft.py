@@ -26,6 +26,7 @@ from slurmtui.errors import (
     WrongOption,
     WrongWorkdir,
 )
+from slurmtui.model.run import FormValues
 from slurmtui.model.spec import JobSpec, Script
 from slurmtui.model.submission import Submission
 from slurmtui.schedulers.capabilities import ResolvesRequests
@@ -101,6 +102,20 @@ class Draft:
         draft.values[CODE] = draft.values[CODE] or ("." if "code" in table else "")
         draft.values["name"] = draft.values["name"] or (path.stem if draft.kind is Kind.COMMAND else "")
         return draft
+
+    @classmethod
+    def of_form(cls, form: FormValues) -> "Draft":
+        draft = cls()
+        draft.kind, draft.path, draft._rest = Kind(form.kind), Path(form.path), form.rest
+        draft.values |= {field: text for field, text in form.values.items() if field in FIELDS}
+        return draft
+
+    def as_form(self) -> FormValues | None:
+        """Returns what to store of it. A rerun's script is no file that could be offered again."""
+        if self.kind is Kind.ORIGINAL:
+            return None
+        values = {field: text for field, text in self.values.items() if text.strip() and self.has(field)}
+        return FormValues(kind=self.kind.value, values=values, path=str(self.path), rest=self._rest)
 
     @classmethod
     def of_rerun(cls, origin: RerunSource) -> "Draft":

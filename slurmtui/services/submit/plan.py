@@ -30,7 +30,7 @@ from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import index_ranges
 from slurmtui.model.limits import ClusterLimits
-from slurmtui.model.run import Part, Run, Source
+from slurmtui.model.run import FormValues, Part, Run, Source
 from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, Script, file_safe, names_in
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, normalize_script
 from slurmtui.model.sweep import ArrayLimits, TaskRange, split_tasks
@@ -143,6 +143,8 @@ class PlanRequest(Struct, frozen=True, kw_only=True):
     """The submit's unique tag. Sent again with the same tag, it makes no further jobs."""
     origin: RerunSource | None = None
     """The job to rerun, if any. With no script in `spec`, it is submitted as it was proposed."""
+    form: FormValues | None = None
+    """How the submit form offers it again."""
 
 
 class PlannedPart(Struct, frozen=True):

@@ -1,6 +1,8 @@
 """The one way to submit or rerun: check, ask, record the run, upload its code, and send each part once."""
 
+import asyncio
 import os
+import shlex
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
@@ -11,7 +13,16 @@ from msgspec.structs import replace
 from slurmtui.config.job_file import is_job_file
 from slurmtui.config.paths import local_path
 from slurmtui.errors import NameTaken, SlurmtuiError, Uncertain, UsageError
-from slurmtui.model.run import Part, PullSpec, PullState, Run, Source, SubmitState, latest_attempts
+from slurmtui.model.run import (
+    FormValues,
+    Part,
+    PullSpec,
+    PullState,
+    Run,
+    Source,
+    SubmitState,
+    latest_attempts,
+)
 from slurmtui.model.spec import JobSpec, out_stem
 from slurmtui.model.submission import Submission, SubmitResult
 from slurmtui.model.transfer import TransferReport
@@ -52,6 +63,7 @@ class SubmitRequest(Struct, frozen=True, kw_only=True):
 
     async def read(self) -> PlanRequest:
         request = self.applied_to(await spec_from_file(self.file, on_cluster=self.on_cluster))
+        request = replace(request, form=self._as_form(request.spec))
         return replace(request, job_file=str(local_path(self.file))) if is_job_file(self.file) else request
 
     def applied_to(self, spec: JobSpec) -> PlanRequest:
@@ -59,6 +71,22 @@ class SubmitRequest(Struct, frozen=True, kw_only=True):
             raise UsageError("Arguments are for a script", hint="Write them into the job file's command.")
         spec = replace(spec, workdir=self.workdir or spec.workdir, arguments=self.arguments or spec.arguments)
         return PlanRequest(spec=self._with_code(spec), native_options=self.native_options)
+
+    def _as_form(self, spec: JobSpec) -> FormValues:
+        # In the form, options replace those of a job file.
+        options = (*spec.resources.native, shlex.join(self.native_options)) if self.native_options else ()
+        values = {
+            "what": self.file if self.on_cluster else str(local_path(self.file)),
+            "arguments": shlex.join(self.arguments),
+            "workdir": self.workdir,
+            "code.path": self.code and spec.code,
+            "resources.native": " ".join(options),
+        }
+        return FormValues(
+            kind="remote_script" if self.on_cluster else "script",
+            values={field: text for field, text in values.items() if text},
+            path=str(local_path("job.toml")),
+        )
 
     def _with_code(self, spec: JobSpec) -> JobSpec:
         if self.code is None:
@@ -143,11 +171,13 @@ class Submitter:
         except SlurmtuiError as error:
             self.is_uncertain = isinstance(error, Uncertain) or (self.is_uncertain and not is_refusal(error))
             await self._give_up(error)
+            await self._write_records()
             raise
         finally:
             if self.submit_results and self._store.database.path and not self.is_recorded:
                 self.warnings.append(self._unrecorded_warning())
         self.is_uncertain = False
+        await self._write_records()
         return True
 
     def take_pulls(self) -> "list[ResultsPull]":
@@ -238,6 +268,8 @@ class Submitter:
         folders = {part.workdir for part in self.parts}
         for part in earlier:
             refuse_if_cleaned_up(part if part.workdir in folders else None)
+        if earlier and earlier[0].is_from_record:
+            self.warnings.append("Its results are not pulled, as the run was launched from another machine")
         origin = self._request.origin
         if not origin or not origin.joins_the_others(self._planned[0].submission):
             return
@@ -256,6 +288,7 @@ class Submitter:
             tag=self._request.tag,
             name=spec.name or first.submission.file_name,
             created_at=int(time.time()),
+            form=self._request.form,
             sweep=spec.sweep,
             results=PullSpec(pull=spec.pull, out_stem=out_stem(spec), clean_up=spec.clean_up)
             if spec.pull
@@ -367,6 +400,12 @@ class Submitter:
             error.hint = (
                 error.hint if self.is_uncertain else "Cancel those before you submit the whole sweep again."
             )
+
+    async def _write_records(self) -> None:
+        """Leaves the run's record on each cluster that got a job, for the user's other machines."""
+        sent = zip(self._planned, self.parts, strict=True)
+        runs = {planned.cluster: part.run for planned, part in sent if part.sent is SubmitState.ACCEPTED}
+        await asyncio.gather(*(cluster.runs.records.write(run) for cluster, run in runs.items()))
 
     def _unrecorded_warning(self) -> str:
         results = self._run and self._run.results

@@ -36,6 +36,7 @@ from slurmtui.services.submit.plan import (
     plan_making_folders,
     rank,
 )
+from slurmtui.services.submit.recent import recent_launches
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.dialogs.questions import Ask, Confirm, ConfirmLater
@@ -49,6 +50,7 @@ from slurmtui.tui.submit.fields import (
     ScriptView,
     ask_to_upload,
 )
+from slurmtui.tui.submit.recent import PickLaunch
 from slurmtui.tui.theme import error_text, key_hints, line
 
 _DEBOUNCE_SECONDS = 0.2
@@ -65,6 +67,7 @@ class SubmitForm(Dialog[Submitter]):
         Binding("down", "step(1)"),
         Binding("up", "step(-1)"),
         Binding("ctrl+o", "pick"),
+        Binding("ctrl+r", "recent"),
         Binding("ctrl+s", "save"),
         Binding("ctrl+t", "soonest"),
     ]
@@ -79,7 +82,7 @@ class SubmitForm(Dialog[Submitter]):
     """
     heading = "Submit a job"
     hints = (
-        *(("Enter", "Submit"), ("^O", "Open a file"), ("^S", "Save")),
+        *(("Enter", "Submit"), ("^R", "Recent"), ("^O", "Open"), ("^S", "Save")),
         *(("^T", "Estimate start"), ("Esc", "Close")),
     )
 
@@ -257,6 +260,7 @@ class SubmitForm(Dialog[Submitter]):
             after_any_end=waits == _WAITS[2],
             tag=self._tag,
             origin=draft.repeats,
+            form=draft.as_form(),
         )
 
     async def _load_limits(self) -> ClusterLimits:
@@ -379,6 +383,17 @@ class SubmitForm(Dialog[Submitter]):
             for estimate in estimates
         )
         return self._show_status(Content("\n").join([line("Where it would start soonest", bold=True), *rows]))
+
+    @work(group="action", exclusive=True)
+    async def action_recent(self) -> None:
+        if not (launches := await recent_launches(self._workspace)):
+            self._show_status(line("Nothing has been launched from this machine yet.", "muted"))
+        elif launch := await self.app.push_screen_wait(PickLaunch(launches)):
+            if launch.clusters:
+                self._rows["cluster"].fill(_ALL_CLUSTERS if launch.clusters[1:] else launch.clusters[0])
+            self._show_draft(Draft.of_form(launch.form))
+            gone = "" if launch.clusters else "Its cluster is not open here. Check the Cluster field."
+            self._show_status(line(gone, "warning"))
 
     @work(group="action", exclusive=True)
     async def action_pick(self) -> None:

@@ -170,3 +170,37 @@ async def test_the_form_shows_whole_choices_and_only_fields_that_the_scheduler_h
         assert [label for label in slurm_only if label in user.text] == ["Partition"]
         await choose(user, "cluster", "alpha")
         await user.see(*slurm_only)
+
+
+@pytest.mark.long
+async def test_a_launch_is_offered_after_a_restart_with_each_clusters_resources(sandbox, laptop):
+    file = laptop.file(
+        "both.toml",
+        'command = "true"\n[resources]\ntime = "9m"\n[clusters.beta.resources]\ntime = "7m"\n',
+    )
+    script = laptop.file("train.sh", "#!/bin/sh\nsleep 300\n")
+    for _ in range(2):
+        laptop.run("submit", "-c", "beta", script, "--args", "--lr 0.1", "--", "--hold")
+    laptop.run("submit", "-c", "alpha", file)
+    async with laptop.app((80, 24)) as user:
+        await open_form(user)
+        await user.press("ctrl+r")
+        await user.see("Recent launches", "both.toml", "train.sh --lr 0.1 --hold")
+        assert user.screen.count("--lr 0.1 --hold") == 1
+        await user.press("enter")
+        await user.see("#SBATCH --time=9:00")
+        await choose(user, "cluster", "beta")
+        await user.see("#SBATCH --time=7:00")
+        await fill(user, "resources.time", "5m")
+        await user.see("#SBATCH --time=5:00")
+        await user.press("ctrl+r")
+        await user.see("Recent launches")
+        await user.press("down", "enter")
+        await user.see("With --hold train.sh --lr 0.1")
+        await fill(user, "arguments", "--lr 0.2")
+        await user.press("enter")
+        await user.see("Submitted beta:")
+    async with laptop.app((80, 24)) as user:
+        await open_form(user)
+        await user.press("ctrl+r")
+        await user.see("train.sh --lr 0.2 --hold")

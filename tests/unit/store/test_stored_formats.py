@@ -52,6 +52,8 @@ SAMPLES = {
     ("Kubernetes logs", 1): "kubernetes-1",
     ("Partial files", 1): "partial-v1",
     ("Answers to submits", 1): "submit-answer-v1",
+    # Opened in tests/unit/runs/test_run_records.py.
+    ("Run records", 1): "run-record-v1",
     ("A pool's lease", 1): "pool-v1.lease",
     ("A pool's drained workers", 1): "pool-drained-1",
     # Opened in tests/integration/test_process.py.
