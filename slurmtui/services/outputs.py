@@ -100,6 +100,11 @@ def folder_apart(part: Part) -> str:
     return as_file_name(f"{part.cluster}-{part.job_id}" if part.is_rerun else part.cluster)
 
 
+def earlier_folder(part: Part) -> str:
+    """Returns the folder for those of the part's pulled results that a later attempt's have displaced."""
+    return f"earlier/{as_file_name(f'{part.cluster}-{part.job_id}')}"
+
+
 def copies(run: Run, parts: Sequence[Part], name: str) -> Iterator[Path]:
     """Returns the local paths where a pull may have put this file, the likeliest first."""
     paths: dict[Path, None] = {}
@@ -109,7 +114,7 @@ def copies(run: Run, parts: Sequence[Part], name: str) -> Iterator[Path]:
         # A folder that is pulled whole keeps its name, also `{out}` or the working directory itself.
         in_folders = (Path(name), Path(posixpath.basename(part.workdir), name))
         for path in (usual, *in_folders, Path("logs", name), Path("logs", base)):
-            folders = (folder_apart(part), as_file_name(part.cluster), "")
+            folders = (earlier_folder(part), folder_apart(part), as_file_name(part.cluster), "")
             paths |= dict.fromkeys(root / folder / path for folder in folders)
     return iter(paths)
 

@@ -1,11 +1,12 @@
 """Pulls the results of a submit as its tasks end. The app, `watch`, `--follow` and the API all use this."""
 
+import asyncio
 import glob
 import math
 import posixpath
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
@@ -28,6 +29,7 @@ from slurmtui.services.logs.locate import locate
 from slurmtui.services.outputs import folder_apart, local_folder
 from slurmtui.services.run_progress import pull_lock
 from slurmtui.services.runs.clean_up import clean_up, real_paths
+from slurmtui.services.runs.earlier_results import out_of, set_aside
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.paths import expand_remote
 from slurmtui.services.workspace import Workspace
@@ -212,12 +214,23 @@ class ResultsPull:
         try:
             # One at a time, or two clusters could each take the other's file for absent.
             async with self.cluster.runs.store.claims.holding(f"write {self.report.destination}"):
+                await self._set_earlier_aside(groups, same_destination)
                 for group, sources in groups.items():
                     await self._download(sources, group, pass_report, same_destination, overwrite)
         finally:
             self.on_report(self.report)
         self.pulled.update(((task.part.tag, task.index), _outcome(task)) for task in tasks)
         return pass_report
+
+    async def _set_earlier_aside(self, groups: Mapping[_Group, list[str]], parts: Sequence[Part]) -> None:
+        """Clears the local folder of each task for which a rerun's `{out}` is about to be pulled."""
+        for position, rerun in enumerate(parts):
+            out = f"{out_of(self.run, rerun)}/"
+            inside = (
+                path for paths in groups.values() for path in paths if position and path.startswith(out)
+            )
+            if numbers := {path.removeprefix(out).partition("/")[0] for path in inside}:
+                await asyncio.to_thread(set_aside, self.cluster.written, self.run, parts[:position], numbers)
 
     async def _find(
         self, tasks: Sequence[_Task], parts: Sequence[Part], pass_report: TransferReport, with_shared: bool
@@ -333,17 +346,13 @@ class ResultsPull:
 
     def _successors(self, rerun: Part, parts: Sequence[Part], is_shared: bool) -> dict[str, str]:
         """Returns the rerun's folders, by those of the earlier attempts whose pulled files it replaces."""
-
-        def out(part: Part) -> str:
-            return posixpath.join(part.workdir, self.results.out_stem + part.job_id)
-
         # What was pulled of a folder that has been cleaned up is the only copy.
         earlier = [
             part
             for part in takewhile(lambda part: part.tag != rerun.tag, parts)
             if part.share == rerun.share and not part.cleaned_up
         ]
-        outs = {out(part): out(rerun) for part in earlier}
+        outs = {out_of(self.run, part): out_of(self.run, rerun) for part in earlier}
         # A shared file of a new snapshot lacks what the tasks that were not rerun wrote to theirs.
         if is_shared and not all(set(part.indexes) <= set(rerun.indexes) for part in earlier):
             return outs

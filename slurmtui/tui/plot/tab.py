@@ -95,9 +95,13 @@ class PlotTab(LineView):
         rank = ("rank", ("Rank", "Reverse", "Curves")[self._mode])
         return (
             ("back", "Back"),
-            *((("open", "Go to task"),) if self._rows else ()),
+            *(
+                (("open", "Task"), ("rank_by", "By last" if self._by_best else "By best"))
+                if self._rows
+                else ()
+            ),
             *(("next_metric", "Next"), ("pick_metrics", "Metrics"), rank),
-            ("rank_by", "By last" if self._by_best else "By best") if self._mode else ("log_scale", "Scale"),
+            *(() if self._mode else (("log_scale", "Scale"),)),
             ("plot_source", "Source"),
             *(("export_metrics", "CSV"), ("zoom", "Zoom"), ("links", "Links")),
         )

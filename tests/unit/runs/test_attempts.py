@@ -76,7 +76,8 @@ def test_a_second_rerun_takes_only_what_failed_at_its_latest_attempt(tmp_path):
             (f"{fourth.id}_2", State.COMPLETED),
         ]
         await pull(site)
-        assert {path.parent.name: text.split()[-1] for path, text in site.pulled.items()} == {
+        latest = {path: text for path, text in site.pulled.items() if "earlier" not in path.parts}
+        assert {path.parent.name: text.split()[-1] for path, text in latest.items()} == {
             job_id[-1]: job_id[:-2] for job_id in expected
         }
 
@@ -94,6 +95,10 @@ def test_a_rerun_of_all_is_the_latest_attempt_and_keeps_the_earlier_results(tmp_
         run_all(site, third, "completes")
         assert await latest_ids(site, first.id) == [f"{second.id}_0", f"{third.id}_1"]
         await pull(site)
+        folder = site.laptop.downloads / f"alpha-{second.id}"
+        displaced = folder / "earlier" / folder.name / "1" / "loss.csv"
+        assert displaced.read_text() == f"loss of {second.id}\n"
+        displaced.unlink()
         losses = {path.parts[-3:-1]: text for path, text in site.pulled.items() if path.name == "loss.csv"}
         assert losses == {
             (f"alpha-{folder.id}", task): f"loss of {writer.id}\n"

@@ -38,7 +38,7 @@ def run_a_task(site, array, ending):
 
 
 async def pull(site):
-    """Returns the lines that are then on the laptop."""
+    """Returns the lines that are then on the laptop, without those of displaced attempts."""
 
     async def work(workspace, cluster):
         for each in await claim_pending_pulls(workspace):
@@ -46,7 +46,7 @@ async def pull(site):
             each.release()
 
     await site.command("pull", work)
-    return sorted(text.strip() for text in site.pulled.values())
+    return sorted(text.strip() for path, text in site.pulled.items() if "earlier" not in path.parts)
 
 
 def test_a_rerun_that_leaves_an_empty_folder_hides_no_earlier_result(tmp_path):
