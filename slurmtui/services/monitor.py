@@ -183,6 +183,9 @@ class Monitor:
             submitter.warnings.insert(0, str(error))
             return True
         finally:
+            # A run's rerun also goes to the other clusters that its tasks were on.
+            for cluster in {result.cluster for result in submitter.submit_results} & self._pollers.keys():
+                self._pollers[cluster].expect_change()
             if not submitter.is_uncertain:
                 await submitter.close()
                 self.transfers.resume_in_background()

@@ -114,6 +114,7 @@ class RunParts:
                 job,
                 id=part.job_id if is_sent and not part.array else job.id,
                 cluster=part.cluster,
+                command=sample.command,
                 run=self.tag,
                 sweep=sweep,
                 parameters=sweep.values_of(indexes[0]) if sweep and len(indexes) == 1 else None,

@@ -251,6 +251,13 @@ class JobTable:
             return run.to_act_on
         return [(cursor, [cursor])] if cursor else []
 
+    def unlisted(self, cursor: Job | None) -> list[Job]:
+        """Returns the placeholders of the chosen runs, for the tasks that an action cannot reach."""
+        runs = (
+            map(self._runs.get, self.marks.runs) if self.marks else [self.run_at(cursor) if cursor else None]
+        )
+        return [job for run in runs if run for job in run.unlisted]
+
     def named(self, cursor: Job | None) -> set[str]:
         """Returns the refs of the chosen tasks that the user picked by their own rows."""
         return self.marks.on_own_row if self.marks or not cursor else {cursor.ref}

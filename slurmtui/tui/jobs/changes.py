@@ -38,8 +38,15 @@ class Changes:
     """Cancels, holds, requeues and otherwise changes the chosen jobs, after the user confirms."""
 
     def __init__(
-        self, owner: DOMNode, monitor: Monitor, when_confirmed: Callable[[], None], results_key: str
+        self,
+        owner: DOMNode,
+        monitor: Monitor,
+        when_confirmed: Callable[[], None],
+        unlisted: Callable[[], Sequence[Job]],
+        results_key: str,
     ) -> None:
+        """`unlisted` gives the tasks of the chosen runs that no cluster lists."""
+        self._unlisted = unlisted
         self._owner = owner
         self._monitor = monitor
         self._when_confirmed = when_confirmed
@@ -119,6 +126,8 @@ class Changes:
             lines += ["", cost]
         if left_alone:
             lines += ["", f"Skipped: {summarise_outcomes(left_alone)}"]
+        rest = first_few([f"Part of the run is left as it is: {job.note}" for job in self._unlisted()], 3)
+        lines += ["", *rest] if rest else []
         title = change.verb.removesuffix(" of").capitalize()
         question = Confirm(
             f"{title} job{'s' if len(affected) > 1 else ''}" if title.isalpha() else title,
@@ -130,7 +139,7 @@ class Changes:
         def proceed(agreed: bool | None) -> None:
             if agreed:
                 self._when_confirmed()
-                self._owner.run_worker(self._act(change, [job for job, _ in affected], left_alone, chosen))
+                self._owner.run_worker(self._act(change, [job for job, _ in affected], left_alone, rest))
 
         self._owner.app.push_screen(question, proceed)
 
@@ -192,15 +201,12 @@ class Changes:
             )
         return None
 
-    async def _act(self, change: Change, jobs: list[Job], left_alone: list[Outcome], chosen: Chosen) -> None:
-        from slurmtui.services.runs.attempts import rest_of_sweeps
-
+    async def _act(self, change: Change, jobs: list[Job], left_alone: list[Outcome], rest: list[str]) -> None:
         self._outcomes = outcomes = await self._monitor.act(change, jobs) + left_alone
         failed = [str(outcome) for outcome in outcomes if outcome.effect is Effect.FAILED]
         lines = [summarise_outcomes(outcomes)]
         if len(outcomes) > 1:
             lines += [*first_few(failed, 3), f"Press {self._results_key} for each job."]
-        rest = await rest_of_sweeps(self._monitor.workspace, [job for job, _ in chosen])
         toast(
             self._owner, "\n".join(lines + rest), "error" if failed else "warning" if rest else "information"
         )

@@ -65,7 +65,13 @@ class JobsView(JobsScreen, inherit_bindings=False):
     def _changes(self) -> "Changes":
         from slurmtui.tui.jobs.changes import Changes
 
-        return Changes(self, self._monitor, self.grid.clear_marks, self._bars.key("results"))
+        return Changes(
+            self,
+            self._monitor,
+            self.grid.clear_marks,
+            lambda: self._table.unlisted(self.grid.current),
+            self._bars.key("results"),
+        )
 
     @cached_property
     def _shells(self) -> "Shells":

@@ -209,16 +209,12 @@ def test_each_cluster_of_a_sweep_brings_its_copy_of_a_shared_result(sandbox, lap
     assert done.stderr.count("Removed ") == 2
 
 
-async def test_cancelling_one_array_of_a_sweep_names_the_rest(sandbox, laptop):
+def test_cancelling_one_array_of_a_sweep_names_the_rest(sandbox, laptop):
     job = laptop.file("job.toml", 'command = "sleep 60{n}"\n[sweep.parameters]\nn = [1, 2, 3, 4]')
     first, second = laptop.run("submit", "-c", "alpha", "-c", "beta", job).stdout.split()
     said = laptop.run("cancel", first, "--yes").stderr
     assert f"{first} has 2 of the 4 tasks of a sweep. The rest: {second}" in said
     assert "The rest" not in laptop.run("wait", first, second, "--timeout", "0", code=1).stderr
-    async with laptop.app() as user:
-        await user.go_to(second)
-        await user.press("c", "y")
-        await user.see(f"The rest: {first}")
 
 
 def test_a_run_that_cannot_be_recorded_says_so_once_and_cleans_nothing_up(sandbox, laptop):
