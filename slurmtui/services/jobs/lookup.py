@@ -13,10 +13,13 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import (
     array_of,
     count_tasks,
+    is_task_group,
     natural_order,
     parent_id_of,
     records_under,
     split_cluster,
+    task_index,
+    task_ranges,
 )
 from slurmtui.model.job_identity import is_same_job
 from slurmtui.model.job_report import summarise
@@ -120,8 +123,17 @@ def _must_wait(need: Need, is_queued: bool, records: Sequence[Job]) -> bool | No
     active = any(job.active for job in records)
     if any(job.state is State.UNKNOWN for job in records) and not (active and need is Need.STATE):
         return True
+    if need is Need.TASKS and _may_hide_requeued_tasks(records):
+        return False
     # Only an array's submit line tells of tasks that were cancelled before it was first seen.
     return False if not active and (need is Need.FIGURES or any(job.array_id for job in records)) else None
+
+
+def _may_hide_requeued_tasks(records: Sequence[Job]) -> bool:
+    """Whether a waiting range begins below a task that has started. Only accounting sets those apart."""
+    last = max((task_index(job.id) or 0 for job in records if job.start), default=0)
+    waiting = (job for job in records if job.state is State.PENDING and is_task_group(job.id))
+    return any(tasks.start < last for job in waiting for tasks in task_ranges(job.id))
 
 
 async def _completed(

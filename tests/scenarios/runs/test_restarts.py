@@ -30,8 +30,8 @@ done
 sleep 600 & wait
 """
 NO_REQUEUE = """
-function slurm_job_submit(job) job.requeue = 0; return slurm.SUCCESS end
-function slurm_job_modify() return slurm.SUCCESS end
+function slurm_job_submit(job) job.requeue = 0; return 0 end
+function slurm_job_modify() return 0 end
 """
 JOB = """
 command = "{command}"
@@ -107,7 +107,7 @@ def test_jobs_restart_at_their_limit_and_when_preempted_and_at_no_other_time(san
             site.admin(used_up, "scontrol", "update", "job={}", "EndTime=now")
             assert waiting.communicate(timeout=120)[0].decode() == f"{three_limits} COMPLETED\n"
             events = []
-            while not any(f"{three_limits} " in line and "completed" in line for line in events):
+            while not any(f"({three_limits}) completed" in line for line in events):
                 events.append(watch.stdout.readline().decode())
                 assert events[-1], events
             wait_until(lambda: list(laptop.downloads.glob(f"{three_limits.replace(':', '-')}/**/checkpoint")))
