@@ -77,6 +77,7 @@ def near_its_limit(job: Job) -> Notification:
 
 def ended(job: Job, cause: str | None, *, late: bool) -> Notification:
     after = f" after {format_duration(job.elapsed)}" if job.start and job.elapsed is not None else ""
+    after += " in its last attempt" if after and job.was_requeued else ""
     if job.state in FAILED_STATES:
         notification = _about(job, "fail", f"failed{after}", cause or explain(job) or "", late=late)
         return replace(notification, text_without_log=explain(job))

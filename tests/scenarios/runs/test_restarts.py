@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.sandbox import Sandbox
+from tests.sandbox.release import slurm_release
 from tests.sandbox.waiting import wait_until
 from tests.support.laptop import Laptop
 
@@ -105,15 +106,13 @@ def test_jobs_restart_at_their_limit_and_when_preempted_and_at_no_other_time(san
             laptop.run("cancel", cancelled, "--yes")
             site.see(used_up, "max_restarts = 1 is used up")
             site.admin(used_up, "scontrol", "update", "job={}", "EndTime=now")
+            site.see(three_limits, "restart 1 of 5")
+            assert not list(laptop.downloads.glob(three_limits.replace(":", "-")))
             assert waiting.communicate(timeout=120)[0].decode() == f"{three_limits} COMPLETED\n"
-            events = []
-            while not any(f"({three_limits}) completed" in line for line in events):
-                events.append(watch.stdout.readline().decode())
-                assert events[-1], events
-            wait_until(lambda: list(laptop.downloads.glob(f"{three_limits.replace(':', '-')}/**/checkpoint")))
-        print(events)
-        stopped = [line for line in events if re.search(" (failed|was cancelled)", line)]
-        assert {re.search(r"\w+a:\d+", line)[0] for line in stopped} <= {failing, cancelled, used_up}
+            watch.kill()
+            events = watch.communicate()[0].decode()
+        stopped = set(re.findall(r"\((\S+)\) (?:failed|was cancelled|ended)", events))
+        assert {failing} <= stopped <= {failing, cancelled, used_up}
 
         log = laptop.run("logs", three_limits).stdout
         assert log.count("finished") == 1
@@ -145,6 +144,8 @@ def test_a_site_that_forbids_requeueing_refuses_max_restarts(sandbox, tmp_path):
         site = Site(own, Laptop(tmp_path, own.ssh_config).configure("alpha"))
         job = site.file("sleep 600 # {out}")
         assert "--no-requeue" in site.laptop.run("submit", job, "--", "--no-requeue", code=2).stderr
+        if slurm_release() < (21, 8):
+            pytest.skip("20.11 refuses every job once this plugin is added")
         (alpha.conf.parent / "job_submit.lua").write_text(NO_REQUEUE)
         alpha.conf.write_text(alpha.conf.read_text() + "JobSubmitPlugins=lua\n")
         alpha.admin("scontrol", "reconfigure")
