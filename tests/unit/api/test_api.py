@@ -57,8 +57,9 @@ MADE_WITH = {
     "ScriptText": "(text, *, name='job.sh')",
 }
 JOB_INFO = """cluster id name user state native_state reason explanation partition node_list node_count cpus
-gpus submit start end elapsed cpu_time time_limit exit_code signal restarts consumed_energy workdir stdout stderr
-run task parameters command resources git note facts events estimated_start queue_position causes tasks"""
+gpus submit start end elapsed cpu_time time_limit exit_code signal restarts consumed_energy workdir stdout
+stderr run task parameters command resources git note facts events estimated_start queue_position causes
+tasks"""
 STATES = "PENDING RUNNING SUSPENDED COMPLETED FAILED CANCELLED TIMEOUT OUT_OF_MEMORY UNKNOWN"
 ERRORS = {
     "SlurmtuiError": "Exception",
