@@ -16,6 +16,7 @@ class Verb(StrEnum):
     CANCEL = "cancel"
     HOLD = "hold"
     RELEASE = "release"
+    REMOVE = "remove"
     REQUEUE = "requeue"
     SIGNAL = "signal"
     SET_TIME_LIMIT = "set the time limit of"

@@ -69,6 +69,9 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     """Which GPUs it was given, such as `0,2`, as nvidia-smi numbers them."""
     memory: int | None = None
     """Bytes for each node."""
+    image: str | None = None
+    node_selector: str | None = None
+    """The labels that its node must have, such as `disk=ssd, zone=a`."""
     submit: int | None = None
     start: int | None = None
     end: int | None = None
@@ -92,6 +95,8 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     restarts: int | None = None
     from_accounting: bool = False
     """Its state is known only from accounting's lossy copy, and not from the controller."""
+    is_deleted: bool = False
+    """The scheduler no longer has it, and this is the record that was archived on this machine."""
     held: bool = False
     stops_if_held: bool = False
     """It runs, and can be held all the same. Once released, it starts from the beginning."""

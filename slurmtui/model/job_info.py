@@ -77,6 +77,7 @@ def _identity(job: Job) -> list[_Field]:
         ("Reason", job.active and job.reason),
         ("Exit code", _formatted(str, job.exit_code)),
         ("Signal", job.signal),
+        ("Deleted", job.is_deleted and "from the cluster; this is the record on this machine"),
         ("Restarts", job.restarts),
         ("User", job.user),
     ]
@@ -102,6 +103,8 @@ def _resources(job: Job) -> list[_Field]:
         ("CPUs", job.cpus),
         ("GPUs", f"{job.gpus}: GPU {job.gpu_ids}" if job.gpu_ids else job.gpus),
         ("Memory", memory and memory + (" per node" if several else "")),
+        ("Image", job.image),
+        ("Node selector", job.node_selector),
         ("CPU time", _formatted(format_duration, job.cpu_time or None)),
         ("Energy", _formatted("{:,} J".format, job.consumed_energy or None)),
     ]

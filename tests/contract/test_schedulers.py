@@ -120,7 +120,9 @@ async def test_cancelling_one_task_leaves_the_rest_of_its_array(site):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("verb", [verb for verb in Verb if verb not in (Verb.CANCEL, Verb.DROP_DEPENDENCY)])
+@pytest.mark.parametrize(
+    "verb", [verb for verb in Verb if verb not in (Verb.CANCEL, Verb.DROP_DEPENDENCY, Verb.REMOVE)]
+)
 async def test_a_verb_works_or_is_refused_with_a_reason(site, verb):
     change, said, shows = {
         Verb.HOLD: (Change(verb), "held", lambda job: job.held),
