@@ -16,6 +16,7 @@ from slurmtui.model.completeness import as_index_list
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import group_id, in_array, parent_id_of, task_id, task_ranges
 from slurmtui.model.run import UNTAGGED, Part, Run, SubmitState, latest_attempts
+from slurmtui.model.run_record import ANOTHER_CLUSTER
 from slurmtui.services.cluster import Cluster, cluster_of
 from slurmtui.services.jobs.arrays import part_in
 from slurmtui.services.jobs.lookup import ResolvedJob, describe
@@ -248,6 +249,8 @@ async def _look_up(
     if known:
         return known
     cluster = cluster_of(part, [*map(workspace.cluster, workspace.config.clusters), *workspace.clusters])
+    if part.place == ANOTHER_CLUSTER:
+        return NotFound("Another machine sent it to a cluster whose jobs have not been listed on this one")
     if cluster is None:
         return NotFound(f"{part.cluster} is not in the config, or points elsewhere now")
     try:

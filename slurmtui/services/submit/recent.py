@@ -16,7 +16,6 @@ class RecentLaunch(Struct, frozen=True):
     """A launch from the form or from `submit` on this machine."""
 
     tag: str
-    name: str
     submitted_at: int
     clusters: tuple[str, ...]
     """Today's names of its clusters. One that the config no longer has is left out."""
@@ -29,7 +28,7 @@ class RecentLaunch(Struct, frozen=True):
         what = values.pop(WHAT, "")
         words = [what if self.form.kind == "command" else what.rpartition("/")[2]]
         words += (values.pop(field, "") for field in ("arguments", OPTIONS))
-        words += (f"{field.rpartition('.')[2]}={text}" for field, text in values.items() if field != "name")
+        words += (f"{field.rpartition('.')[2]}={text}" for field, text in values.items())
         return " ".join(filter(None, words))
 
 
@@ -41,7 +40,7 @@ async def recent_launches(workspace: Workspace) -> list[RecentLaunch]:
         if run.form and (sent := [part for part in parts if part.sent is SubmitState.ACCEPTED]):
             clusters = filter(None, (cluster_of(part, workspace.clusters) for part in sent))
             names = tuple(dict.fromkeys(cluster.name for cluster in clusters))
-            launch = RecentLaunch(run.tag, run.name, run.created_at, names, run.form)
+            launch = RecentLaunch(run.tag, run.created_at, names, run.form)
             found.setdefault(to_json((names, run.form)), launch)
         if len(found) == _MOST_OFFERED:
             break

@@ -21,11 +21,10 @@ class PickLaunch(Pick[RecentLaunch]):
         self._launches = launches
 
     def on_mount(self) -> None:
-        now = time.time()
+        now, widest = time.time(), max(len(", ".join(launch.clusters)) for launch in self._launches)
         columns: list[Column[RecentLaunch]] = [
-            Column("When", lambda launch: (f"{format_age(now - launch.submitted_at)} ago", "muted"), 10),
-            Column("Cluster", lambda launch: (", ".join(launch.clusters), "muted"), 7, 16),
-            Column("Name", lambda launch: (launch.name, "plain"), 10, 20),
-            Column("Launched as", lambda launch: (launch.summary, "plain"), 34, 100),
+            Column("When", lambda launch: (f"{format_age(now - launch.submitted_at)} ago", "muted"), 8),
+            Column("Cluster", lambda launch: (", ".join(launch.clusters), "muted"), min(max(7, widest), 20)),
+            Column("Launched as", lambda launch: (launch.summary, "plain"), 30, 100),
         ]
         self.offer(self._launches, columns, self._launches[0].tag)

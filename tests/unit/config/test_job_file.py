@@ -15,6 +15,7 @@ from slurmtui.schedulers.batch_script import batch_script
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.schedulers.sbatch.options import directives, parse_options
 from slurmtui.schedulers.sbatch.request import sbatch_header
+from slurmtui.services.submit.draft import Draft
 
 RUN = 'command = "run {seed}"\n'
 
@@ -155,3 +156,14 @@ def test_a_clusters_own_resources_replace_only_the_keys_that_it_gives(tmp_path):
 def test_a_mistake_in_a_clusters_resources_is_named(tmp_path, line, said):
     with pytest.raises(UsageError, match=said):
         load(tmp_path, PER_CLUSTER + line)
+
+
+def test_the_form_keeps_a_clusters_resources_until_that_field_is_typed_into(tmp_path):
+    load(tmp_path, PER_CLUSTER + 'account = "other"\n')
+    draft = Draft.of_form(Draft.load(tmp_path / "exp.toml").as_form())
+    assert (draft.values["resources.account"], draft.values["resources.cpus"]) == ("", "2")
+    draft.save(tmp_path / "saved.toml")
+    saved = load_job_file(tmp_path / "saved.toml", SCHEDULERS)
+    draft.values["resources.account"] = "typed"
+    for spec, accounts in ((saved, ["main", "other"]), (draft.spec(), ["typed", "typed"])):
+        assert [spec.on_cluster(name).resources.account for name in ("alpha", "beta")] == accounts

@@ -3,9 +3,11 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import State
+from slurmtui.model.run_record import shared_part
 from slurmtui.services.jobs.actions import Effect, act
 from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.runs.pull import claim_pending_pulls
@@ -16,13 +18,13 @@ from tests.support.simulated_site import simulate
 from tests.support.simulated_slurm import MIN_JOB_AGE
 
 
-async def submit(site, *, failed_of=None, array="0"):
+async def submit(site, *, failed_of=None, array="0", **results):
     async def work(workspace, cluster):
         if failed_of:
             again = await prepare_rerun(await describe(cluster, str(failed_of.id)))
             request = PlanRequest(origin=again.origin(only_failed=True, more=False))
         else:
-            path = site.job_file(resources={"array": array}, results={"pull": ["{out}"]})
+            path = site.job_file(resources={"array": array}, results={"pull": ["{out}"], **results})
             request = PlanRequest(spec=await spec_from_file(path))
         submitter = Submitter([cluster], request, str(site.laptop.downloads))
         await submitter.submit()
@@ -104,5 +106,24 @@ def test_a_waiting_task_is_known_to_be_cancelled_while_accounting_is_down(tmp_pa
 
         await site.command("cancel", work)
         assert seen == [Effect.DONE, State.CANCELLED]
+
+    simulate(story, tmp_path)
+
+
+def test_a_folder_in_which_another_machine_reran_a_task_is_not_cleaned_up(tmp_path):
+    async def story(site):
+        run_a_task(site, await submit(site, clean_up=True), "completes")
+        notes = []
+
+        async def work(workspace, cluster):
+            (each,) = await claim_pending_pulls(workspace)
+            rerun = replace(shared_part(each.parts[0], is_here=True), tag="far-0", submit="far", job_id="99")
+            await workspace.runs.save(replace(rerun, cluster="alpha", **cluster.runs.address._asdict()))
+            await each.step()
+            notes.extend(each.report.notes)
+
+        await site.command("pull", work)
+        assert "alpha:99 was submitted from another machine" in notes[0]
+        assert list(site.home.rglob("train.py"))
 
     simulate(story, tmp_path)
