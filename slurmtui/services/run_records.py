@@ -203,7 +203,9 @@ class RunRecords:
         proven = [name for name in waiting if any(part.tag in tags for part in waiting[name].parts_here)]
         # The oldest first, since the order in which parts are stored is that of the attempts.
         for name in sorted(proven, key=lambda name: max(part.sent_between for part in waiting[name].parts)):
-            await self._store_one(name, waiting[name])
+            # The run's record on another cluster may be read at the same moment.
+            async with self._store.claims.holding(f"read record {waiting[name].run.tag}"):
+                await self._store_one(name, waiting[name])
             self._read[name] = None
 
     async def _store_one(self, name: str, record: RunRecord) -> None:

@@ -1,5 +1,6 @@
 """Two machines that share a cluster. The cluster is a folder here, and runs plain processes."""
 
+import asyncio
 import json
 import os
 import stat
@@ -135,6 +136,16 @@ async def test_clusters_that_share_a_home_and_an_id_each_get_their_own_part(mach
         desktop = await machine("desktop", "big")
         await seen(desktop, workdir="/real/w")
         assert [part.tag for part in await desktop.runs.store.parts_of("r")] == ["r-7"]
+
+
+async def test_the_records_of_a_split_sweep_are_read_from_both_clusters_at_once(machine):
+    alpha, beta = await machine("laptop", "alpha"), await machine("laptop", "beta", "far", port=1)
+    await submit(alpha)
+    await submit(beta, "3")
+    await alpha.runs.records.write("r")
+    big, small = await machine("desktop", "big"), await machine("desktop", "small", "far", port=1)
+    await asyncio.gather(seen(big), seen(small, "3_0"))
+    assert [part.ref for part in await big.runs.store.parts_of("r")] == ["big:7", "small:3"]
 
 
 async def test_a_part_on_another_cluster_is_counted_and_has_no_name_to_connect_to(machine):
