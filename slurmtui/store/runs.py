@@ -71,6 +71,7 @@ class RunStore:
         """
         unsaved = self._unsaved
         unsaved.runs |= {run.tag: run for run in records if isinstance(run, Run)}
+        self._runs |= {tag: run for tag, run in unsaved.runs.items() if tag in self._runs}
         unsaved.parts |= {part.tag: part for part in records if isinstance(part, Part)}
         unsaved.submissions |= {submission.tag: submission for submission in submissions}
         unsaved.uploads |= uploads
@@ -84,7 +85,7 @@ class RunStore:
         return saved
 
     async def runs(self, tags: Collection[str]) -> dict[str, Run]:
-        """Returns the runs by tag. Each is read once, as a run does not change and its sweep can be large."""
+        """Returns the runs by tag. Each is read once, as its sweep can be large."""
         if len(self._runs) > _MAX_CACHED_RUNS:
             self._runs = {}
         found = {tag: run for tag in tags if (run := self._unsaved.runs.get(tag) or self._runs.get(tag))}
