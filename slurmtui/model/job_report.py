@@ -84,8 +84,11 @@ def format_state_counts(counts: Counter[State]) -> str:
     )
 
 
-def summarise(job_id: str, records: Sequence[Job]) -> Job:
-    """Returns one record for an id: its own, or for an array what holds of all its tasks."""
+def summarise(job_id: str, records: Sequence[Job], counts: Counter[State] | None = None) -> Job:
+    """Returns one record for an id: its own, or for an array what holds of all its tasks.
+
+    `counts` are those of the tasks, where the records are summaries themselves.
+    """
     first = records[0]
     if len(records) == 1 and first.id == job_id:
         return first
@@ -112,7 +115,7 @@ def summarise(job_id: str, records: Sequence[Job]) -> Job:
         restarts=None,
         note=", ".join(
             f"{count} {state.lower()}" if count else "maybe more tasks"
-            for state, count in count_states(records).items()
+            for state, count in (counts or count_states(records)).items()
         ),
         submit=over(min, "submit"),
         start=over(min, "start"),

@@ -1,8 +1,7 @@
 """Matches listed jobs to the parts of recorded runs, and tells the latest attempts from the earlier ones."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,16 +13,6 @@ from slurmtui.model.run import Part, SubmitState, latest_attempts
 from slurmtui.model.run_key import RunKey, array_key, inferred_run
 from slurmtui.model.sweep import SweepTasks
 from slurmtui.services.jobs.arrays import part_in
-
-
-class Attempts(NamedTuple):
-    """A run's records, by what they count for."""
-
-    latest: list[Job]
-    """Each task's latest attempt, and any earlier one that has not ended, which must stay in sight."""
-    earlier: Sequence[Job] = ()
-    unlisted: Sequence[Job] = ()
-    """Placeholders for the latest attempts that no cluster lists. They count, and cannot be acted on."""
 
 
 def by_job(records: Iterable[Job]) -> dict[RunKey, list[Job]]:
@@ -41,6 +30,7 @@ class RunParts:
         self.parts = parts
         self.tag = parts[0].run
         self.key: RunKey = ("", self.tag, None)
+        self._placeholders: dict[int, list[Job]] = {}
         self.positions: dict[tuple[str, str], list[int]] = {}
         """Where in `parts` those are that have a job, by its cluster and id."""
         for position, part in enumerate(parts):
@@ -63,25 +53,24 @@ class RunParts:
         part, ranges = self.part_of(job), task_ranges(job.id)
         return (part.number_of(index) for span in ranges for index in span) if ranges else iter((None,))
 
-    def sort_out(self, records: Sequence[Job]) -> Attempts:
-        """Returns the records as attempts, those of the newest part first."""
-        listed: dict[int, list[Job]] = {}
-        for own in by_job(records).values():
-            listed.setdefault(self.position_of(own[0]) or 0, []).extend(own)
-        latest, earlier, unlisted = list[Job](), list[Job](), list[Job]()
-        for position, part in reversed(list(enumerate(self.parts))):
-            current, redone = self._split(part, listed.get(position) or self._placeholders(part, records[0]))
-            (latest if position in listed else unlisted).extend(current)
-            earlier += redone if position in listed else ()
-        return Attempts(latest, earlier, unlisted)
+    def placeholders(self, listed: Container[int], sample: Job) -> list[Job]:
+        """Returns what stands for the latest attempts in the parts that are not at these positions."""
+        missing = [position for position in range(len(self.parts)) if position not in listed]
+        for position in set(missing) - self._placeholders.keys():
+            part = self.parts[position]
+            self._placeholders[position] = self.split(part, self._stand_in(part, sample))[0]
+        return [job for position in reversed(missing) for job in self._placeholders[position]]
 
     @cached_property
     def _last_rerun(self) -> dict[int | None, Part]:
         reruns = latest_attempts([part for part in self.parts if part.is_rerun])
         return {number: part for number, (part, _) in reruns.items()}
 
-    def _split(self, part: Part, records: list[Job]) -> tuple[list[Job], list[Job]]:
-        """Returns the part's records that still count, and those whose tasks a later part has."""
+    def split(self, part: Part, records: list[Job]) -> tuple[list[Job], list[Job]]:
+        """Returns the part's records that still count, and those whose tasks a later part has.
+
+        An earlier attempt counts until it has ended, so that nothing runs out of sight.
+        """
         if not (redone := {number for number, last in self._last_rerun.items() if last is not part}):
             return records, []
         shift = part.number_of(0) or 0
@@ -99,7 +88,7 @@ class RunParts:
                 pairs.append((part_in(job, tasks, inverse=True), part_in(job, tasks)))
         return [job for job, _ in pairs if job], [job for _, job in pairs if job]
 
-    def _placeholders(self, part: Part, sample: Job) -> list[Job]:
+    def _stand_in(self, part: Part, sample: Job) -> list[Job]:
         """Returns what stands for a part that has no record. The first array lists those never submitted."""
         if part.sent is SubmitState.NEVER:
             return []

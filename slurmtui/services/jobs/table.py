@@ -13,7 +13,7 @@ from slurmtui.model.run_key import RunKey, array_key
 from slurmtui.services.jobs.filter import JobFilter
 from slurmtui.services.jobs.marks import Marks
 from slurmtui.services.jobs.run_parts import RunIndex, RunParts
-from slurmtui.services.jobs.run_row import RunRow
+from slurmtui.services.jobs.run_row import RunInParts, RunRow
 
 _Entry = tuple[int, str, int, Job]
 _BATCH = 1500
@@ -121,10 +121,14 @@ class JobTable:
         """Returns each changed run with its `new` records, or None if it is now empty."""
         rows: dict[RunKey, RunRow | None] = {}
         for count, (key, added) in enumerate(new.items(), 1):
-            old = self._runs[key].listed if key in self._runs else []
-            records = [job for job in old if id(job) not in gone] + added
-            rows[key] = RunRow(key, records, index.runs.get(key)) if records else None
-            if count % 20 == 0 or len(records) > _BATCH:
+            old = self._runs.get(key)
+            row: RunRow | None = None
+            if key in index.runs:
+                row = RunInParts.of(index.runs[key], old, gone, added)
+            elif records := [job for job in (old.records if old else ()) if id(job) not in gone] + added:
+                row = RunRow(key, records)
+            rows[key] = row
+            if count % 20 == 0 or (row and len(row.records) > _BATCH):
                 yield
         return rows
 
@@ -219,7 +223,7 @@ class JobTable:
     def mark(self, row: Job, marked: bool) -> None:
         if run := self.run_at(row):
             if not marked:
-                self.marks.on_own_row -= {task.ref for task in run.listed}
+                self.marks.on_own_row -= {task.ref for task in chain(run.records, run.earlier)}
             if run.whole is run and not (run.is_one_job and run.key in self.marks.runs_in_part):
                 self.marks.set_run(run.key, marked)
             else:
