@@ -31,6 +31,7 @@ from slurmtui.store.cluster_store import ClusterStore
 from slurmtui.store.database import Database
 from slurmtui.store.kubernetes_archive import Archive, log_name, read_progress
 from slurmtui.store.migrations import migrate
+from slurmtui.store.notes import NoteStore
 from slurmtui.store.outbox import Outbox
 from slurmtui.store.pools import PoolState, open_pool_store
 from slurmtui.store.preferences import Preferences, load_preferences, preferences_file
@@ -45,6 +46,7 @@ SAMPLES = {
     ("Remembered jobs", 2): "runs-v1/history.sql",
     # Opened in tests/unit/store/test_runs.py.
     ("Runs", 1): "runs-v1/runs.sql",
+    ("Notes", 1): "notes-v1/notes.sql",
     ("The grid's look", 1): "submits-v1/preferences.json",
     ("Unfinished transfers", 1): "submits-v1/transfers",
     ("The record of copied files", 1): "submits-v1/written-v1.sql",
@@ -211,6 +213,15 @@ async def test_notifications_and_which_channels_have_had_them(history, monkeypat
     assert len(untold) == 2
     for written, read in zip(rows_of("notices"), untold, strict=True):
         assert_whole(written, read)
+
+
+async def test_notes():
+    restore_state("notes-v1")
+    store = NoteStore(state_folder())
+    of_a_run, of_a_job = (await store.load()).values()
+    await store.database.close()
+    assert (of_a_run.text, of_a_run.run) == ("first try", "20270103-144713-b050587b")
+    assert (of_a_job.text, of_a_job.place, of_a_job.job.ref) == ("from sbatch", ALPHA, "alpha:3")
 
 
 def test_the_grids_look():
