@@ -77,6 +77,14 @@ def _print_free_resources(report: "NodesReport") -> None:
     from slurmtui.services import nodes as formats
 
     assert report.free
+    if box := report.free.box:
+        print_data(f"{report.cluster}:")
+        devices = [
+            (f"{each.label}  {each.model}".rstrip(), each.load or "-", each.memory or "-", each.users or "-")
+            for each in formats.devices(box)
+        ]
+        print_table([("DEVICE", "LOAD", "FREE MEMORY", "USED BY"), *devices])
+        return
     print_data(f"{report.cluster}: {report.fair_share}")
     rows = [
         (

@@ -64,12 +64,47 @@ class NodeOutage(Struct, frozen=True, kw_only=True):
     partitions: Sequence[str]
 
 
+class User(Struct, frozen=True):
+    """Who uses a box or a GPU: one of our tasks, or a person."""
+
+    name: str | None
+    """None for a process that cannot be seen, as from a container."""
+    job: str | None = None
+    job_name: str | None = None
+
+
+class Gpu(Struct, frozen=True, kw_only=True):
+    """One GPU of a box. What nvidia-smi does not tell is None."""
+
+    index: int
+    name: str | None
+    memory: Amount | None
+    utilization: int | None
+    users: Sequence[User]
+    is_checked: bool
+    """Whether `users` covers other people too."""
+    is_offered: bool
+    """Whether the config lets jobs have it."""
+
+
+class Box(Struct, frozen=True, kw_only=True):
+    """A machine with no scheduler, and who uses it."""
+
+    cpus: int
+    load: float | None
+    memory: Amount | None
+    users: Sequence[User]
+    gpus: Sequence[Gpu]
+
+
 class FreeResources(Struct, frozen=True):
     """What is free in each of a cluster's partitions, and which nodes are down."""
 
     partitions: Sequence[FreeInPartition]
     outages: Sequence[NodeOutage] = ()
     notes: tuple[str, ...] = ()
+    box: Box | None = None
+    """The machine itself, where there are no partitions."""
 
 
 class FairShare(Struct, frozen=True):

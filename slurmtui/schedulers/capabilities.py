@@ -135,6 +135,15 @@ class LimitsIndexes(ABC):
         """Returns the highest index that a task can have, however few tasks its array has."""
 
 
+class HasCapacity(ABC):
+    """A scheduler that knows how many of a job's tasks it can run at once."""
+
+    @reads
+    @abstractmethod
+    async def capacity(self, submission: Submission) -> int:
+        """Returns that number, apart from the job's own cap. It is 0 without the GPUs that a task needs."""
+
+
 class Replaces(ABC):
     """A scheduler whose job names are unique, so that its `submit` raises NameTaken."""
 

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from slurmtui.base.text import counted
 from slurmtui.base.units import format_duration, local_time
 from slurmtui.errors import SlurmtuiError
-from slurmtui.model.nodes import Amount, FairShare, FreeInPartition, FreeResources, NodeOutage
+from slurmtui.model.job_id import parent_id_of
+from slurmtui.model.nodes import Amount, Box, FairShare, FreeInPartition, FreeResources, Gpu, NodeOutage, User
 from slurmtui.schedulers.capabilities import Nodes
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.schedule import PollSchedule
@@ -50,8 +52,52 @@ class NodesReport(Struct, frozen=True):
             "error": self.error.title if self.error else None,
             "partitions": [_partition_json(partition) for partition in free.partitions] if free else None,
             "unavailable": [_outage_json(outage) for outage in free.outages] if free else None,
+            "box": _box_json(free.box) if free and free.box else None,
             "fair_share": None if self.shares is None else [asdict(share) for share in self.shares],
         }
+
+
+class Device(Struct, frozen=True):
+    """A box's CPUs, or one of its GPUs, as text."""
+
+    label: str
+    model: str
+    load: str
+    memory: str
+    users: str
+    is_free: bool = False
+
+
+def devices(box: Box) -> list[Device]:
+    load = "" if box.load is None else f"{box.load:.1f}"
+    memory = format_memory(box.memory) if box.memory else ""
+    return [Device(counted(box.cpus, "CPU"), "", load, memory, _users(box.users)), *map(_gpu, box.gpus)]
+
+
+def _gpu(gpu: Gpu) -> Device:
+    nobody = "none of our tasks" if not gpu.is_checked else "free" if gpu.is_offered else "idle"
+    return Device(
+        f"GPU {gpu.index}",
+        (gpu.name or "").removeprefix("NVIDIA "),
+        "" if gpu.utilization is None else f"{gpu.utilization}%",
+        format_memory(gpu.memory) if gpu.memory else "",
+        (_users(gpu.users) or nobody) + ("" if gpu.is_offered else " (not in gpu_ids)"),
+        gpu.is_checked and gpu.is_offered and not gpu.users,
+    )
+
+
+def _users(users: Sequence[User]) -> str:
+    """Returns other people first, so that a narrow column keeps them, then our tasks by job."""
+    jobs: dict[str, list[User]] = {}
+    for user in users:
+        if user.job:
+            jobs.setdefault(parent_id_of(user.job), []).append(user)
+    people = [user.name or "an unknown user" for user in users if not user.job]
+    ours = [
+        f"{job_id} {first.job_name} ({len(more) + 1} tasks)" if more else f"{first.job} {first.job_name}"
+        for job_id, (first, *more) in jobs.items()
+    ]
+    return ", ".join(people + ours)
 
 
 def partition_label(partition: FreeInPartition) -> str:
@@ -93,6 +139,20 @@ def _partition_json(partition: FreeInPartition) -> dict[str, object]:
         "gpus": [{"type": kind or None, **asdict(amount)} for kind, amount in partition.gpus.items()],
         "most_on_one_node": most,
     }
+
+
+def _box_json(box: Box) -> dict[str, object]:
+    def use(device: Box | Gpu) -> dict[str, object]:
+        users = [{"user": user.name, "job": user.job} for user in device.users]
+        return {"memory": asdict(device.memory) if device.memory else None, "used_by": users}
+
+    gpus = [
+        {"index": gpu.index, "name": gpu.name, "utilization": gpu.utilization}
+        | use(gpu)
+        | {"offered": gpu.is_offered, "checked": gpu.is_checked}
+        for gpu in box.gpus
+    ]
+    return {"cpus": box.cpus, "load": box.load, **use(box), "gpus": gpus}
 
 
 def _outage_json(outage: NodeOutage) -> dict[str, object]:

@@ -14,12 +14,14 @@ from textual.widgets import Static
 from slurmtui.base.text import counted, printable
 from slurmtui.base.units import format_age, format_size, format_time
 from slurmtui.config.keys import Scope
-from slurmtui.model.nodes import Amount, FreeInPartition, NodeOutage
+from slurmtui.model.nodes import Amount, FreeInPartition, FreeResources, NodeOutage
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.nodes import (
     NOT_SUPPORTED,
+    Device,
     NodesPoller,
     NodesReport,
+    devices,
     format_amount,
     format_gpus,
     format_limit,
@@ -54,6 +56,23 @@ class OutageRow(NamedTuple):
 
     report: NodesReport
     outage: NodeOutage
+
+
+class DeviceRow(NamedTuple):
+    """A row of the table of boxes: the CPUs of one, which come `first`, or one of its GPUs."""
+
+    report: NodesReport
+    device: Device
+    first: bool
+
+
+def device_rows(reports: Sequence[NodesReport]) -> list[DeviceRow]:
+    return [
+        DeviceRow(report, device, index == 0)
+        for report in reports
+        if report.free and report.free.box
+        for index, device in enumerate(devices(report.free.box))
+    ]
 
 
 def partition_rows(reports: Sequence[NodesReport]) -> list[PartitionRow]:
@@ -137,6 +156,20 @@ def outage_columns(rows: Sequence[OutageRow]) -> list[Column[OutageRow]]:
     ]
 
 
+def device_columns(rows: Sequence[DeviceRow]) -> list[Column[DeviceRow]]:
+    def users(row: DeviceRow) -> Cell:
+        return row.device.users, "muted" if row.report.error else "good" if row.device.is_free else "plain"
+
+    return [
+        _fitted("Box", lambda row: (row.report.cluster if row.first else "", "muted"), rows, least=7),
+        _fitted("Device", lambda row: (row.device.label, "plain"), rows, least=9),
+        _fitted("Model", lambda row: (row.device.model, "muted"), rows, least=10, drop_order=1),
+        _fitted("Load", lambda row: (row.device.load, "plain"), rows),
+        _fitted("Free memory", lambda row: (row.device.memory, "plain"), rows),
+        _fitted("Used by", users, rows, least=20),
+    ]
+
+
 def _labelled(*fields: tuple[str, str]) -> Content:
     return Content("\n").join(line(f"{label:<13}", "muted") + line(text) for label, text in fields)
 
@@ -154,6 +187,16 @@ def partition_details(row: PartitionRow) -> Content:
     )
 
 
+def device_details(device: Device) -> Content:
+    fields = {
+        "Model": device.model,
+        "Load": device.load,
+        "Free memory": device.memory,
+        "Used by": device.users,
+    }
+    return _labelled(*((label, text) for label, text in fields.items() if text))
+
+
 def outage_details(row: OutageRow) -> Content:
     outage = row.outage
     fields = _labelled(
@@ -163,6 +206,15 @@ def outage_details(row: OutageRow) -> Content:
     )
     names = outage.folded[:_LONGEST_LIST] + ("…" if outage.folded[_LONGEST_LIST:] else "")
     return Content("\n\n").join([line(names, bold=True), line(outage.reason or "No reason given."), fields])
+
+
+def _summary(free: FreeResources) -> list[Content]:
+    if not free.box:
+        return [] if free.partitions else [line("no partition is visible to you", "warning")]
+    if not any(gpu.is_checked for gpu in free.box.gpus):
+        return [] if free.notes else [line("no nvidia-smi", "muted")]
+    count = sum(device.is_free for device in devices(free.box))
+    return [line(f"{count} of {counted(len(free.box.gpus), 'GPU')} free")]
 
 
 def cluster_line(report: NodesReport, width: int, *, connected: bool) -> Content:
@@ -181,7 +233,7 @@ def cluster_line(report: NodesReport, width: int, *, connected: bool) -> Content
         if down := sum(len(outage.nodes) for outage in report.free.outages):
             parts.append(line(f"{counted(down, 'node')} down or reserved", "warning"))
         parts += [line(note, "warning") for note in report.free.notes]
-        parts += [] if report.free.partitions else [line("no partition is visible to you", "warning")]
+        parts += _summary(report.free)
         parts += [line(report.fair_share, "plain" if report.shares else "muted")] if report.fair_share else []
         if age >= 45 or report.error or not connected:
             parts.append(line(f"{format_age(age)} old", "muted"))
@@ -189,7 +241,7 @@ def cluster_line(report: NodesReport, width: int, *, connected: bool) -> Content
 
 
 class NodesView(SideView):
-    """The view of partitions and of nodes that are down. It polls only while it is visible."""
+    """The view of partitions and boxes, and of nodes that are down. It polls only while it is visible."""
 
     AUTO_FOCUS = "#partitions"
     BINDINGS: ClassVar[list[BindingType]] = [*bindings(Scope.NODES), *bindings_for("back", "open", "refresh")]
@@ -213,30 +265,37 @@ class NodesView(SideView):
             lambda row: f"{row.report.cluster} {row.partition.name} {row.kind}", id="partitions"
         )
         self._outages: Grid[OutageRow] = Grid(lambda row: f"{row.report.cluster} {row.outage.nodes[0]}")
-        self._outages.display = False
+        self._boxes: Grid[DeviceRow] = Grid(lambda row: f"{row.report.cluster} {row.device.label}")
+        self._outages.display = self._boxes.display = False
+        self._has_moved = False
         self._clusters = Static()
         self._shown_lines = Content()
         self._shown: list[NodesReport] = []
 
     @property
     def hints(self) -> Hints:
-        other = "Partitions" if self._outages.display else "Nodes that are down"
+        other = "What is free" if self._outages.display else "Nodes that are down"
         return (("back", "Back"), ("troubled_nodes", other), ("open", "Details"), ("refresh", "Refresh"))
 
     def compose(self) -> ComposeResult:
-        yield from (self.bars.title, self.bars.problems, self._partitions, self._outages)
+        yield from (self.bars.title, self.bars.problems, self._partitions, self._boxes, self._outages)
         yield VerticalScroll(self._clusters, id="clusters", can_focus=False)
         yield self.bars.hints
 
     def on_screen_resume(self) -> None:
-        self.on_key()
+        self._note_activity()
         self.tick()
 
     def on_key(self) -> None:
+        self._has_moved = True
+        self._note_activity()
+
+    def _note_activity(self) -> None:
         for poller in self._pollers.values():
             poller.schedule.note_activity()
 
-    on_grid_cursor_moved = on_key
+    on_grid_cursor_moved = _note_activity
+    on_click = on_key
 
     def tick(self) -> None:
         for cluster in self.monitor.workspace.clusters:
@@ -258,6 +317,9 @@ class NodesView(SideView):
             partitions, outages = partition_rows(reports), outage_rows(reports)
             self._partitions.show(partitions, partition_columns(partitions))
             self._outages.show(outages, outage_columns(outages))
+            boxes = device_rows(reports)
+            self._boxes.show(boxes, device_columns(boxes))
+            self._arrange()
         none = "No cluster has listed its nodes." if reports else "There is no cluster yet."
         answered = ", ".join(report.cluster for report in reports if report.free)
         self._partitions.show_placeholder(none)
@@ -272,6 +334,19 @@ class NodesView(SideView):
             self._clusters.update(lines)
         self.draw_bars()
 
+    def _arrange(self) -> None:
+        """Shows the nodes that are down, or else the partitions above the boxes, where there are any."""
+        is_free = not self._outages.display
+        self._boxes.display = is_free and bool(self._boxes.current)
+        self._partitions.display = is_free and bool(self._partitions.current or not self._boxes.current)
+        both = self._boxes.display and self._partitions.display
+        # Its rows, its header and a gap.
+        self._partitions.styles.max_height = len(partition_rows(self._shown)) + 2 if both else None
+        shown = [grid for grid in (self._partitions, self._boxes, self._outages) if grid.display]
+        # Not whichever answered first, unless the user has begun to move in it.
+        if self.focused not in shown or not self._has_moved:
+            self.set_focus(shown[0])
+
     def action_back(self) -> None:
         self.app.pop_screen()
 
@@ -282,8 +357,8 @@ class NodesView(SideView):
         self.tick()
 
     def action_troubled_nodes(self) -> None:
-        self._outages.display, self._partitions.display = self._partitions.display, self._outages.display
-        self.set_focus(self._outages if self._outages.display else self._partitions)
+        self._outages.display = not self._outages.display
+        self._arrange()
         self.draw_bars()
 
     def action_open(self) -> None:
@@ -291,6 +366,8 @@ class NodesView(SideView):
         heading, parts = "Nodes", []
         if self._outages.display and (down := self._outages.current):
             heading, parts = f"Down on {down.report.cluster}", [outage_details(down)]
+        elif self.focused is self._boxes and (box := self._boxes.current):
+            heading, parts = f"{box.device.label} on {box.report.cluster}", [device_details(box.device)]
         elif self._partitions.display and (row := self._partitions.current):
             heading, parts = f"{row.partition.name} on {row.report.cluster}", [partition_details(row)]
         if parts := parts + [error_text(report.error) for report in self._shown if report.error]:

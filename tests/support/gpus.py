@@ -3,9 +3,12 @@
 _PROGRAM = """#!/bin/sh
 cd "${0%/*}"
 [ ! -e broken ] || { echo "Failed to initialize NVML: Driver/library version mismatch"; exit 18; }
+[ ! -e hung ] || exec sleep 600
 case $1 in
   --query-gpu=index) cut -d ' ' -f 2 gpus ;;
   --query-gpu=uuid,index) cat gpus ;;
+  --query-gpu=index,uuid,name,memory.total,memory.used,utilization.gpu)
+    awk -F ', ' '{ print $2 ", " $1 ", NVIDIA H100 80GB HBM3, 81559, 1231, 99" }' gpus ;;
   --query-compute-apps=gpu_uuid,pid) cat apps ;;
   *) echo "Field \\"${1#*=}\\" is not a valid field to query."; exit 2 ;;
 esac

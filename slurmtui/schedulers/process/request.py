@@ -75,16 +75,29 @@ class ProcessRequest:
         return max(1, min(self._task_count, *(limit for limit, _ in self._limits)))
 
     @property
+    def capacity(self) -> int:
+        """The number of such tasks that the machine has room for."""
+        room = self._by_gpus if self.gpu_count else max(1, self._by_cpus)
+        return min(room, self.config.max_running or MAX_RUNNING)
+
+    @property
+    def _by_gpus(self) -> int:
+        return len(self.gpus.ids) * self.config.tasks_per_gpu // self.gpu_count
+
+    @property
+    def _by_cpus(self) -> int:
+        cpus = self._options.get("--cpus-per-task", "")
+        return self._machine.cpus // max(1, int(cpus) if cpus.isdecimal() else 1)
+
+    @property
     def _limits(self) -> list[tuple[int, str]]:
         """Each bound on the tasks that run at once, with its reason for a warning."""
         limits = [(self._cap, "")] if self._cap else []
         if self.gpu_count:
-            shares = len(self.gpus.ids) * self.config.tasks_per_gpu
-            limits.append((shares // self.gpu_count, f"for {counted(len(self.gpus.ids), 'GPU')}"))
+            limits.append((self._by_gpus, f"for {counted(len(self.gpus.ids), 'GPU')}"))
         elif not self._cap:
-            cpus = self._options.get("--cpus-per-task", "")
             reason = f"for {counted(self._machine.cpus, 'CPU')}; max_running or --array=...%N changes that"
-            limits.append((self._machine.cpus // max(1, int(cpus) if cpus.isdecimal() else 1), reason))
+            limits.append((self._by_cpus, reason))
         if self.config.max_running:
             limits.append((self.config.max_running, "by max_running in the config"))
         return [*limits, (MAX_RUNNING, "the most allowed")]

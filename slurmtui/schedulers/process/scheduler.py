@@ -7,9 +7,9 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, Unreachable
+from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError, TimedOut, Unreachable
 from slurmtui.model.change import Change, Verb
-from slurmtui.model.job import Job
+from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import parent_id_of, task_ranges
 from slurmtui.model.limits import ClusterLimits
 from slurmtui.model.log_file import LogFile
@@ -21,7 +21,7 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.base import Listing, under
 from slurmtui.schedulers.batch_script import batch_script
-from slurmtui.schedulers.capabilities import History, Measures, SupportsExec
+from slurmtui.schedulers.capabilities import HasCapacity, History, Measures, Nodes, SupportsExec
 from slurmtui.schedulers.process import commands, gpus, record
 from slurmtui.schedulers.process.config import ProcessConfig
 from slurmtui.schedulers.process.request import Machine, ProcessRequest
@@ -29,6 +29,7 @@ from slurmtui.schedulers.sbatch.request import SbatchDialect, check_paths, effec
 from slurmtui.schedulers.submit_once import SubmitOnce
 
 if TYPE_CHECKING:
+    from slurmtui.model.nodes import FairShare, FreeResources
     from slurmtui.model.usage import MeasuredUsage
 
 # Each task leads a session. Its start time is checked, since the number may have gone to another process.
@@ -148,7 +149,7 @@ class _Launch(SubmitOnce):
         return result.output.strip() or None, True
 
 
-class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
+class Processes(SbatchDialect, ProcessUsage, ProcessExec, History, Nodes, HasCapacity):
     """Runs jobs as plain processes through runner.sh, with a folder of records for each."""
 
     verbs = frozenset({Verb.CANCEL})
@@ -189,6 +190,31 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
 
     async def largest_array(self) -> int:
         return MAX_TASKS
+
+    async def capacity(self, submission: Submission) -> int:
+        found, gpu_count = await self._gpus_for(submission)
+        if gpu_count > len(found.ids):
+            return 0
+        return ProcessRequest(submission, await self._machine(), self._config, found, gpu_count).capacity
+
+    async def list_nodes(self) -> "FreeResources":
+        from slurmtui.model.nodes import FreeResources
+        from slurmtui.schedulers.process import box
+
+        listing = await self.list_jobs()
+        load = (await self._host.run(box.LOAD)).output
+        try:
+            result = await self._host.run(box.GPUS)
+            said = f"{result.output}\n{result.stderr_text}".strip().partition("\n")[0]
+            found, notes = ("", [f"nvidia-smi fails: {said}"]) if result.status else (result.output, [])
+        except TimedOut:
+            found, notes = "", ["nvidia-smi does not answer"]
+        running = [job for job in listing.jobs if job.state is State.RUNNING]
+        machine = box.parse((await self._machine()).cpus, load, found, running, self._config.gpu_ids)
+        return FreeResources((), notes=(*listing.notes, *notes), box=machine)
+
+    async def fair_shares(self) -> Sequence["FairShare"]:
+        return ()
 
     async def warnings_for(self, submission: Submission) -> tuple[str, ...]:
         warnings = (await self._request(submission)).warnings
@@ -252,6 +278,11 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
         return self._cached_machine
 
     async def _request(self, submission: Submission) -> ProcessRequest:
+        found, gpu_count = await self._gpus_for(submission)
+        return ProcessRequest(submission, await self._machine(), self._config, found, gpu_count)
+
+    async def _gpus_for(self, submission: Submission) -> tuple[gpus.Gpus, int]:
+        """Returns the GPUs on offer, and how many each task asks for."""
         # nvidia-smi can take seconds, so it is asked only for a job that needs it, and once.
         found = gpus.Gpus()
         gpu_count = max(
@@ -262,7 +293,7 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History):
                 await self._run(gpus.LIST, Lane.ACTION, Unreachable), self._config.gpu_ids, self._host.name
             )
             self._cached_gpus = None if found.failure else found
-        return ProcessRequest(submission, await self._machine(), self._config, found, gpu_count)
+        return found, gpu_count
 
     async def _list(self, lane: Lane, seconds: int, job_ids: str = "", until: int = 0) -> Listing:
         command = commands.list_jobs((await self._machine()).jobs_folder, seconds, until, job_ids)

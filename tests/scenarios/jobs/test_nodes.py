@@ -46,7 +46,7 @@ def test_the_command(sandbox, laptop, busy):
     listed = sandbox.run("alpha", "sshare", "-UnP", "--format=Account")
     assert share["account"] == listed.strip()
     assert 0 <= share["factor"] <= 1
-    assert (box["supported"], box["partitions"]) == (False, None)
+    assert (box["partitions"], box["box"]["cpus"] > 0, alpha["box"]) == ([], True, None)
 
 
 def test_a_cluster_that_fails_costs_the_others_nothing(sandbox, laptop, busy):
@@ -57,7 +57,7 @@ def test_a_cluster_that_fails_costs_the_others_nothing(sandbox, laptop, busy):
     assert "beta: fair share" in result.stdout
     assert "bad [b]fan[/] | \\x1b[31mrack 3  beta-2" in result.stdout
     assert "gone" in result.stderr
-    assert "box: nodes are not listed" in result.stderr
+    assert "box:\nDEVICE" in result.stdout
 
 
 async def test_the_view(sandbox, laptop, busy):
@@ -68,7 +68,8 @@ async def test_the_view(sandbox, laptop, busy):
         await user.press("4")
         await user.see_row("alpha", "gpu", "0/1", "12/16", "46.9/62.5 GiB", "3/4 a100")
         await user.see_row("beta", "gpu", "0/1", "1", "0/16", "0/62.5 GiB", "0/4 a100")
-        await user.see("1 node down or reserved · fair share", "in research", "box nodes are not listed")
+        await user.see("1 node down or reserved · fair share", "in research")
+        await user.see_row("box", "CPUs", "GiB")
         # The cursor is on the cluster that answered first.
         await user.press("g", "enter")
         await user.see("batch on alpha", "at most 16 CPUs, 62.5 GiB, 4 GPUs")

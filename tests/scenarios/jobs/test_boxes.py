@@ -1,0 +1,74 @@
+"""Several plain machines: what they have and who uses it, and a sweep that is divided among them."""
+
+import getpass
+import os
+
+import pytest
+from msgspec.structs import replace
+
+from slurmtui.model.job import Job, State
+from slurmtui.schedulers.process import box
+from slurmtui.services.nodes import devices
+from tests.sandbox import wait_until
+from tests.support.gpus import PretendGpus
+from tests.support.laptop import Laptop
+
+A_STRANGER = 2**22 + 1
+
+
+@pytest.fixture
+def gpus(tmp_path, monkeypatch):
+    pretend = PretendGpus(tmp_path / "nvidia", 5)
+    monkeypatch.setenv("PATH", f"{pretend.folder}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return pretend
+
+
+@pytest.fixture
+def laptop(tmp_path):
+    return Laptop(tmp_path).configure(box={"scheduler": "process", "gpu_ids": [0, 1, 2, 3]})
+
+
+def test_who_uses_each_gpu(gpus, laptop):
+    script = laptop.file("train.sh", "#!/bin/sh\n#SBATCH --gpus=1\necho $$ >pid\nexec sleep 600\n")
+    ref, pid = laptop.run("submit", script, "--workdir", laptop.folder).stdout.strip(), laptop.folder / "pid"
+    try:
+        wait_until(lambda: pid.exists() and pid.read_text())
+        gpus.used_by({1: int(pid.read_text()), 2: os.getpid(), 4: A_STRANGER})
+        found = laptop.json("nodes")[0]["box"]
+        printed = laptop.run("nodes").stdout
+    finally:
+        laptop.run("cancel", ref, "--yes")
+    task, person = {"user": getpass.getuser(), "job": "1"}, {"user": getpass.getuser(), "job": None}
+    assert [gpu["used_by"] for gpu in found["gpus"]] == [[task], [task], [person], [], [dict.fromkeys(task)]]
+    assert found["gpus"][0]["memory"] == {"free": (81559 - 1231) << 20, "total": 81559 << 20}
+    assert found["used_by"][0] == task and found["load"] >= 0
+    assert 0 < found["memory"]["free"] <= found["memory"]["total"]
+    assert "1 train.sh" in printed and "an unknown user (not in gpu_ids)" in printed
+
+
+def test_what_nvidia_smi_does_not_know_stays_unknown():
+    tasks = [Job(cluster="a", id=f"7_{n}", name="fit", user="me", state=State.RUNNING) for n in range(3)]
+    listed = "0, GPU-a, NVIDIA GB10, rev 2, [N/A], [N/A], [N/A]\napp GPU-a other 7_1\napp GPU-a me 7_2\n"
+    cpus, gpu = devices(box.parse(8, "load  1.52 1.60 1.71\nuser other\n", listed, tasks))
+    assert (cpus.load, cpus.memory, cpus.users) == ("1.5", "", "other, 7 fit (3 tasks)")
+    assert (gpu.model, gpu.load, gpu.memory, gpu.users) == ("GB10, rev 2", "", "", "other, 7_2 fit")
+
+
+async def test_the_view_never_calls_a_gpu_free_that_it_cannot_check(gpus, laptop, monkeypatch):
+    gpus.used_by({0: A_STRANGER})
+    async with laptop.app((80, 24)) as user:
+        await user.press("4")
+        await user.see_row("GPU 1", "99%", "78.4/79.6 GiB", "free")
+        await user.see("3 of 5 GPUs free")
+        await user.press("down", "enter")
+        await user.see("GPU 0 on box", "Used by an unknown user")
+        (gpus.folder / "broken").touch()
+        await user.press("escape", "r")
+        await user.see("nvidia-smi fails: Failed to initialize NVML")
+        await user.see_row("GPU 1", "none of our tasks")
+        (gpus.folder / "broken").rename(gpus.folder / "hung")
+        monkeypatch.setattr(box, "GPUS", replace(box.GPUS, timeout=0.3))
+        await user.press("r")
+        await user.see("nvidia-smi does not answer")
+        await user.see_row("box", "CPUs", "GiB")
