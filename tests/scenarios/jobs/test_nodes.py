@@ -83,7 +83,7 @@ async def test_the_view(sandbox, laptop, busy):
 
         resume(sandbox.clusters["beta"])
         await user.press("r")
-        await user.see("No node is down on alpha, beta.")
+        await user.see("No node is down on alpha, beta, box.")
 
         # Out of sight it asks nothing, even when it is due.
         view, ticks = user.app.screen, []
