@@ -15,6 +15,7 @@ from slurmtui.remote.command import NO_SUCH_PROGRAM, Command, Result, script
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine import qacct, qstat, values
+from slurmtui.schedulers.gridengine.limits import QueueLimits
 from slurmtui.schedulers.gridengine.metadata import Cell, Deletion, JobMetadataFiles, JobRequest, SiteNames
 from slurmtui.schedulers.gridengine.qacct import QacctRecord
 from slurmtui.schedulers.gridengine.qstat import Details, QstatRow
@@ -180,6 +181,7 @@ class Queue:
         self._metadata_files = metadata_files
         self._requests: dict[str, tuple[JobRequest, object]] = {}
         self._errors: dict[str, str | None] = {}
+        self._limits = QueueLimits(host)
         self.now = 0
         """The cluster's time at qstat's last answer."""
 
@@ -197,9 +199,15 @@ class Queue:
         held_by_user: Sequence[QstatRow] = ()
         if any("h" in row.letters and row.waits_for for row in rows):
             held_by_user = await self._query(qstat.rows_command(user, "huho"), qstat.parse_rows, lane)
+        if any(_is_in_line(row) and (row.requests or row.slots > 1) for row in rows):
+            await self._limits.read(lane)
         jobs = [job for row in rows for job in self._records(row, now, held_by_user)]
         self._forget_all_but(all_rows)
         return jobs
+
+    def excesses(self, request: JobRequest) -> list[str]:
+        """Returns why each of its queues cannot take a job that will never start."""
+        return [sentence for _, sentence in self._limits.known.excesses(request)]
 
     async def details(self, numbers: Collection[str], lane: Lane) -> dict[str, Details]:
         found: dict[str, Details] = {}
@@ -285,10 +293,14 @@ class Queue:
         # Each task that failed has its own reason, and later its own record in accounting.
         job_ids = _task_ids(row) if row.state is State.FAILED else [row.id]
         cell = self.cell
-        return [
+        jobs = [
             queued(cell, request, replace(row, id=job_id), now, held=held, error=self._errors.get(job_id))
             for job_id in job_ids
         ]
+        if not _is_in_line(row):
+            return jobs
+        asked = replace(request, slots=row.slots, queue=row.queue)
+        return [self._limits.marked(job, asked) for job in jobs]
 
     async def _query(
         self, command: Command, parse: Callable[[str], tuple[Parsed, int]], lane: Lane
@@ -307,9 +319,14 @@ class Queue:
         return parsed
 
 
+def _is_in_line(row: QstatRow) -> bool:
+    """Whether it waits for nothing but a place to run."""
+    return row.state is State.PENDING and "h" not in row.letters
+
+
 def _fingerprint(row: QstatRow) -> object:
     """Returns the fields that change when qalter changes a job."""
-    return row.name, row.requests
+    return row.name, row.requests, row.slots
 
 
 def _task_ids(row: QstatRow) -> list[str]:

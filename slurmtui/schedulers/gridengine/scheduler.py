@@ -223,6 +223,8 @@ class GridEngine(Scheduler, Explains, History, Measures):
             for reason in (details.pending_reasons if details else ())
             if not any(map(reason.__contains__, known))
         ]
+        if details and job.never_starts:
+            pending_reasons = self._queue.excesses(details.request) or pending_reasons
         return Explanation(headline=job.note, facts=tuple(first_few(pending_reasons, _MAX_REASONS)))
 
     async def who_cancelled(self, job: Job) -> str | None:

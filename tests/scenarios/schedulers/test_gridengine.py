@@ -53,6 +53,30 @@ def test_a_job_files_resources_reach_the_cell_and_the_rest_is_said(rig):
     assert "gpu_resource" in rig.submit("job.toml", 'command = "true"\n[resources]\ngpus = 1', code=1).stderr
 
 
+def test_a_job_that_asks_for_more_than_any_queue_offers_will_never_start(rig):
+    def waiting(*options):
+        return "site:" + rig.cell.qsub("true", "-a", "203512312359", *options, cwd=rig.folder)
+
+    never = {
+        waiting("-q", "short.q", "-l", "h_rt=7200"): "h_rt=7200, but short.q offers 0:30:0",
+        waiting("-t", "1-3", "-l", "gpu=3"): "gpu=3, but all.q offers 2",
+        waiting("-l", "gpu=1", "-q", "short.q"): "gpu=1, but short.q offers none",
+        waiting("-pe", "smp", "25"): "25 slots on one host, but its queues offer 24",
+    }
+    fitting = (
+        "-l h_rt=7200,gpu=2",
+        "-l mem_free=1M,h_vmem=9T",
+        "-pe smp 2-99",
+        "-q short.q -soft -l h_rt=7200",
+        "-h -l gpu=3",
+    )
+    may_start = {waiting(*options.split()) for options in fitting}
+    said = {f"site:{job['id'].partition('_')[0]}": job["explanation"] for job in rig.laptop.json("jobs")}
+    assert {ref for ref in (*never, *may_start) if "will never start" in said[ref]} == never.keys()
+    for ref, why in never.items():
+        assert why in rig.laptop.run("info", ref).stdout
+
+
 def test_a_job_cancelled_as_it_waits_is_cancelled_for_every_laptop(rig, tmp_path, monkeypatch):
     alone = rig.submit("a.sh", "#!/bin/sh\ntrue", "--", "-h").stdout.strip()
     array = rig.submit("a.sh", "#!/bin/sh\ntrue", "--", "-h", "-t", "1-6").stdout.strip()
