@@ -28,6 +28,7 @@ from slurmtui.services.runs.code_files import (
     git_files,
     holds_a_private_key,
     is_named_like_a_credential,
+    is_named_like_a_job_log,
 )
 from slurmtui.services.runs.code_reuse import (
     Reusable,
@@ -74,6 +75,24 @@ class Code(Struct, frozen=True):
         )
         amount = f"{counted(len(self.sizes), 'file')} and {format_size(total)}"
         return f"{self.root} has {amount} to upload. Largest: {largest}."
+
+    def check_venv(self, venv: str | None) -> None:
+        """Raises if the job would look for its venv in the snapshot, and not find it."""
+        if not venv or venv.startswith(("/", "~")) or ".." in venv.split("/"):
+            return
+        activate = Path(venv, "bin/activate")
+        # A symlink may stand for one of its folders.
+        if self.sizes.keys().isdisjoint(map(str, (activate, *activate.parents))):
+            why = (
+                "[code] leaves it out"
+                if (self.root / activate).exists()
+                else f"{self.root} has no {activate}"
+            )
+            raise UsageError(
+                f"The job would not find the venv {venv}, as {why}",
+                "The job runs in a snapshot of the code, and a relative path starts there.",
+                'Give the whole path of a venv on the cluster, such as venv = "~/venvs/project".',
+            )
 
 
 async def scan_code(folder: str, needed: Sequence[str] = (), include: Sequence[str] = ()) -> Code:
@@ -278,9 +297,10 @@ class _Scan:
             name = self._add(path)
             if is_tracked:
                 self._tracked.add(name)
+        dropped = self._drop_what_jobs_left()
         for pattern in include:
             self._include(pattern)
-        if not self._paths and not include and any(files_under(self._root)):
+        if not self._paths and not include and not dropped and any(files_under(self._root)):
             raise UsageError(
                 f"Every file in {self._root} is ignored, so there is no code to upload",
                 "A .gitignore in or above it, info/exclude or the global excludes file lists them.",
@@ -288,7 +308,27 @@ class _Scan:
             )
         inputs = {self._add(self._root / name) for name in needed if (self._root / name).is_file()}
         sizes = self._sizes(inputs)
+        left_out = dict.fromkeys(shown for name, shown in dropped.items() if name not in self._paths)
+        self._warn("they look like jobs' logs or snapshots", sorted(left_out), 3)
         return Code(self._root, sizes, tuple(self._warnings))
+
+    def _drop_what_jobs_left(self) -> dict[str, str]:
+        """Drops untracked logs and earlier snapshots. Returns their files, each with the name to show."""
+        untracked = self._paths.keys() - self._tracked
+        snapshots = {name.removesuffix(PROOF_FILE) for name in untracked if name.endswith(f"/{PROOF_FILE}")}
+        dropped = {name: name for name in untracked if is_named_like_a_job_log(name)}
+        for folder in sorted(snapshots, reverse=True):
+            dropped |= {name: folder for name in untracked if name.startswith(folder)}
+        for name in dropped:
+            del self._paths[name]
+        return dropped
+
+    def _warn(self, why: str, names: list[str], most: int = _MOST_NAMED) -> None:
+        if names:
+            fix = "To send one, add it to `include` under [code]."
+            self._warnings.append(
+                f"Left out of the code, as {why}: {', '.join(first_few(names, most))}. {fix}"
+            )
 
     def _sizes(self, inputs: set[str]) -> dict[str, int]:
         """Returns the size of each file to upload. Warns of any left out, or raises if it is in `inputs`."""
@@ -312,14 +352,8 @@ class _Scan:
                 )
             else:
                 secret.append(name)
-        for why, names in (
-            ("they look like credentials", secret),
-            ("they are symlinks to outside it", leading_out),
-        ):
-            if names:
-                listed = ", ".join(first_few(names, _MOST_NAMED))
-                fix = "To send one, add it to `include` under [code]."
-                self._warnings.append(f"Left out of the code, as {why}: {listed}. {fix}")
+        self._warn("they look like credentials", secret)
+        self._warn("they are symlinks to outside it", leading_out)
         return sizes
 
     def _add(self, path: Path) -> str:

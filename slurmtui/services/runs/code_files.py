@@ -51,6 +51,8 @@ _CREDENTIAL_FOLDER = re.compile(r"/(\.ssh|\.aws|\.azure|\.gnupg|\.kube|\.secrets
 _CREDENTIAL_ENDINGS = ("/.docker/config.json", "huggingface/token", "huggingface/stored_tokens")
 _PRIVATE_KEY = re.compile(rb'(\A\s*|"private_key": *")-----BEGIN [A-Z ]*PRIVATE KEY')
 _LARGEST_KEY = 16 << 10
+# The default names of Slurm, of a plain machine and of Grid Engine.
+_JOB_LOG = re.compile(r"(slurm-[0-9_]+|job-[0-9_]+\..+)\.out|.+\.p?[oe][1-9][0-9]*(\.[0-9]+)?")
 
 
 class _GitFailed(Exception):
@@ -219,6 +221,10 @@ def is_named_like_a_credential(path: str) -> bool:
         or path.endswith(_CREDENTIAL_ENDINGS)
         or (_CREDENTIAL_FILE.match(name) and not name.endswith(_HARMLESS_ENDINGS))
     )
+
+
+def is_named_like_a_job_log(path: str) -> bool:
+    return bool(_JOB_LOG.fullmatch(path.rpartition("/")[2]))
 
 
 def holds_a_private_key(file: Path) -> bool:

@@ -50,6 +50,19 @@ def submitted(laptop, code):
     return run, names - {".slurmtui-run"}, said
 
 
+def test_what_jobs_left_in_the_project_is_not_code(laptop, code):
+    laptop.run("submit", laptop.file("a.sh", "#!/bin/sh\necho hi"), "--workdir", code, "--follow")
+    (log,) = code.glob("*.out")
+    write(code, "slurm-7_1.out", "logs/a.sh.o12.3", "runs/a/.slurmtui-run", "runs/a/a.py", "water-12.out")
+    write(code, "slurm-8.out", "slurm-9.out")
+    write(code, "job.toml", content=f'{JOB}include = ["slurm-9.out"]')
+    git(code, "init")
+    git(code, "add", "slurm-8.out")
+    listed, said = dry_run(laptop, code)
+    assert listed == {"job.toml", "water-12.out", "slurm-8.out", "slurm-9.out"}
+    assert f"logs or snapshots: {log.name}, logs/a.sh.o12.3, runs/a/" in said
+
+
 def test_a_repository_sends_what_git_would(laptop, code):
     write(Path.home(), ".gitconfig", content="[core]\nexcludesFile = ~/ignored\n")
     write(Path.home(), "ignored", content="*.swp\n")
