@@ -1,8 +1,8 @@
-"""The commands on a job's working directory: `ls`, `get` and `put`."""
+"""The commands on a cluster's files: `ls`, `get` and `put`."""
 
 import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -32,12 +32,17 @@ _TransferT = TypeVar("_TransferT", bound="Transfer")
 def ls(job: str, path: str, as_data: bool) -> None:
     """List a job's working directory, or PATH in it.
 
-    PATH may hold {out} and a sweep's parameters.
+    PATH may hold {out} and a sweep's parameters. For files without a job, JOB may be cluster:/FOLDER or
+    cluster:~/FOLDER, here and in get and put.
     """
     from slurmtui.services.jobs.lookup import find_job
+    from slurmtui.services.transfers.locations import absolute_path, find_location, split_location
     from slurmtui.services.transfers.paths import filled_path, list_path
 
     async def work(workspace: "Workspace") -> list[FileEntry]:
+        if location := split_location(job):
+            cluster, folder = await find_location(workspace, *location)
+            return await list_path(cluster, absolute_path(cluster, path, folder))
         resolved = await find_job(workspace, job)
         return await list_path(resolved.cluster, await filled_path(resolved.cluster, resolved.summary, path))
 
@@ -69,40 +74,52 @@ def _as_json(entry: FileEntry) -> dict[str, object]:
 )
 @click.option("--overwrite", is_flag=True, help="Also replace local files that you created or edited.")
 def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -> None:
-    """Download a job's working directory, or PATHs in it. Prints the local paths.
+    """Download a job's working directory, or PATHs in it, or cluster:PATH. Prints the local paths.
 
     A PATH may be a quoted glob, and hold {out} and a sweep's parameters. Running it again resumes, and
     fetches only what changed.
     """
     _pause_gc()
     from slurmtui.config.paths import local_path
-    from slurmtui.services.transfers.paths import WholeHome, default_folder, locate_job, locate_sources
+    from slurmtui.services.transfers.locations import common_folder, find_location, sources_at, split_location
+    from slurmtui.services.transfers.paths import default_folder, locate_job, locate_sources
+    from slurmtui.services.transfers.requests import destination_for
 
     async def work(workspace: "Workspace") -> "Download":
-        cluster, summary = await locate_job(workspace, job, paths)
+        download_dir = workspace.config.download_dir
+        if location := split_location(job):
+            cluster, start = await find_location(workspace, *location)
+            sources = await _asking_about_home(sources_at(cluster, start, paths))
+            usual = destination_for(download_dir, cluster, None, common_folder(sources))
+        else:
+            cluster, summary = await locate_job(workspace, job, paths)
+            sources = await _asking_about_home(locate_sources(cluster, summary, paths))
+            usual = await default_folder(download_dir, cluster, summary, paths)
         from slurmtui.services.transfers.download import Download
 
-        try:
-            sources = await locate_sources(cluster, summary, paths)
-        except WholeHome as home:
-            from slurmtui.cli.prompts import confirm
-
-            if not sys.stdin.isatty():
-                raise
-            if not await confirm(f"{home.title}. Download all of it?"):
-                raise ActionFailed("Nothing was downloaded", hint=home.hint) from None
-            sources = await locate_sources(cluster, summary, ["."])
-        folder = (
-            local_path(output)
-            if output
-            else await default_folder(workspace.config.download_dir, cluster, summary, paths)
-        )
+        folder = local_path(output) if output else usual
         return await _run_transfer(lambda: Download(cluster, sources, folder, overwrite=overwrite))
 
     download = run(work)
     for path in download.arrived():
         print_path(path)
     _report_and_exit(download.report)
+
+
+async def _asking_about_home(sources: Awaitable[list[str]]) -> list[str]:
+    """Returns the sources. If they hold the home folder, only once the user has agreed at a terminal."""
+    from slurmtui.services.transfers.paths import WholeHome
+
+    try:
+        return await sources
+    except WholeHome as home:
+        from slurmtui.cli.prompts import confirm
+
+        if not sys.stdin.isatty():
+            raise
+        if not await confirm(f"{home.title}. Download all of it?"):
+            raise ActionFailed("Nothing was downloaded", hint=home.hint) from None
+        return home.sources
 
 
 @click.command()
@@ -112,11 +129,12 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
 @click.option("--to", metavar="PATH", default=".", help="A folder, relative to the working directory.")
 @click.option("--overwrite", is_flag=True, help="Also replace files created or edited on the cluster.")
 def put(job: str, paths: tuple[str, ...], to: str, overwrite: bool) -> None:
-    """Upload files and folders to a job's working directory.
+    """Upload files and folders to a job's working directory, or into the folder cluster:PATH.
 
     Running it again resumes, and sends only what changed.
     """
     _pause_gc()
+    from slurmtui.services.transfers.locations import absolute_path, find_location, split_location
     from slurmtui.services.transfers.paths import expand_local, locate_job, path_in_workdir
     from slurmtui.services.transfers.upload import Upload
 
@@ -125,9 +143,15 @@ def put(job: str, paths: tuple[str, ...], to: str, overwrite: bool) -> None:
         raise UsageError("A path to upload is empty", hint="For the current folder, write a dot.")
 
     async def work(workspace: "Workspace") -> Upload:
+        location = split_location(job)
         sources = [source for path in paths for source in await expand_local(path)]
-        cluster, summary = await locate_job(workspace, job)
-        folder = path_in_workdir(cluster, summary, to)
+        if location:
+            workspace.cluster(location[0]).refuse_if_read_only()
+            cluster, start = await find_location(workspace, *location)
+            folder = absolute_path(cluster, to, start)
+        else:
+            cluster, summary = await locate_job(workspace, job)
+            folder = path_in_workdir(cluster, summary, to)
         return await _run_transfer(lambda: Upload(cluster, sources, folder, overwrite=overwrite))
 
     _report_and_exit(run(work).report)

@@ -179,7 +179,8 @@ class SlurmtuiApp(TerminalApp):
         self._show(self._nodes_view)
 
     def on_jobs_view_browse(self, event: JobsView.Browse) -> None:
-        job, clusters = event.job, self.workspace.clusters
+        job = event.job
+        clusters = sorted(self.workspace.clusters, key=lambda cluster: not cluster.connected)
         try:
             cluster = self.workspace.cluster(job.cluster) if job else clusters[0] if clusters else None
             if cluster is None:

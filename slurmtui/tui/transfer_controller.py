@@ -126,8 +126,8 @@ class TransferController:
         destination = self.folder_for(job)
         text = f"From  {job.cluster}:{workdir}\nInto  {destination}"
         start = partial(self.start, cluster, workdir, destination)
-        if holds_home_by_path(cluster, job):
-            self._ask_about_home(job, WholeHome(job).title, start)
+        if holds_home_by_path(cluster, workdir):
+            self._ask_about_home(job, WholeHome.of(job).title, start)
             return
         self._owner.app.push_screen(
             (ConfirmLater if is_late else Confirm)(
@@ -145,7 +145,8 @@ class TransferController:
         async def work() -> None:
             try:
                 with attended():
-                    why = WholeHome(job).title if await holds_home(cluster, job) else None
+                    is_home = await holds_home(cluster, cluster.folder_of(job))
+                    why = WholeHome.of(job).title if is_home else None
             except SlurmtuiError as error:
                 why = f"{error.title}, so it is not known whether this is your whole home folder"
             if why:
@@ -188,7 +189,7 @@ class TransferController:
             return
         folder = self.folder_for(job)
         text = "Paths or patterns in its working directory, such as: results *.csv\n"
-        offered = "" if holds_home_by_path(cluster, job) else "."
+        offered = "" if holds_home_by_path(cluster, job.workdir) else "."
         whole = "all of it" if offered else "your whole home folder, .ssh too"
         text += f"A dot (.) means {whole}. They are saved in {folder}"
         question = Ask(

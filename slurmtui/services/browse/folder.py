@@ -9,6 +9,7 @@ from slurmtui.errors import SlurmtuiError, Unreachable
 from slurmtui.model.files import FileEntry, FileKind, FolderSize, by_name
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.schedule import wait_at_most
+from slurmtui.services.transfers.locations import absolute_path
 from slurmtui.services.workspace import Workspace
 
 _FIRST_ENTRIES = 2000
@@ -99,9 +100,7 @@ async def resolve_location(
             other.start_folder if other.path_map else other.host.account.home,
             path,
         )
-    path = cluster.host.account.absolute(typed, folder)
-    # POSIX lets a path begin with two slashes, and normpath keeps them.
-    path = "/" + path.lstrip("/")
+    path = absolute_path(cluster, typed, folder)
     if (await cluster.files.stat(path)).kind is FileKind.FOLDER:
         return cluster, path, None
     return (cluster, *posixpath.split(path))

@@ -4,10 +4,12 @@ import asyncio
 import glob
 import posixpath
 import re
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 from slurmtui.config.paths import local_path
 from slurmtui.errors import ActionFailed, NotFound, PermissionDenied, SlurmtuiError, UsageError
@@ -30,12 +32,26 @@ _MAGIC = re.compile(r"[*?[]")
 class WholeHome(UsageError):
     """A whole home folder would be downloaded, and the user has not confirmed that."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(
+        self, what: str, reference: str, sources: Sequence[str], detail: str = "", more: str = ""
+    ) -> None:
         super().__init__(
-            f"The working directory of {job.ref} contains your whole home folder, .ssh and its keys too",
-            f"It is {job.workdir}",
-            f'Name the paths. A dot means all of it: `get {job.ref} .`, or download(".") in Python.',
+            f"{what} contains your whole home folder, .ssh and its keys too",
+            detail,
+            f"Name the paths. A dot means all of it: `get {reference} .`{more}",
         )
+        self.sources = list(sources)
+        """What to download if the user agrees."""
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        what, in_python = f"The working directory of {job.ref}", ', or download(".") in Python.'
+        return cls(what, job.ref, [posixpath.normpath(job.workdir or "")], f"It is {job.workdir}", in_python)
+
+    @classmethod
+    def at(cls, cluster: Cluster, home: str, sources: Sequence[str]) -> Self:
+        location = f"{cluster.name}:{home}"
+        return cls(location, shlex.quote(location), sources)
 
 
 async def locate_job(workspace: Workspace, reference: str, paths: Sequence[str] = ()) -> tuple[Cluster, Job]:
@@ -64,8 +80,8 @@ async def locate_sources(cluster: Cluster, job: Job, paths: Sequence[str]) -> li
 
     With none, it returns that folder itself, or raises `WholeHome`.
     """
-    if not paths and await holds_home(cluster, job):
-        raise WholeHome(job)
+    if not paths and await holds_home(cluster, cluster.folder_of(job)):
+        raise WholeHome.of(job)
     sources = []
     for path in paths or ["."]:
         pattern = await filled_path(cluster, job, path, is_glob=bool(_MAGIC.search(path)))
@@ -104,11 +120,10 @@ async def default_folder(download_dir: str, cluster: Cluster, job: Job, paths: S
     return folder
 
 
-async def holds_home(cluster: Cluster, job: Job) -> bool:
-    """Whether the job's working directory is the home folder or above it, with symlinks followed."""
-    folder = cluster.folder_of(job)
+async def holds_home(cluster: Cluster, folder: str) -> bool:
+    """Whether the folder is the home folder or above it, with symlinks followed."""
     await cluster.connect()
-    if holds_home_by_path(cluster, job):
+    if holds_home_by_path(cluster, folder):
         return True
     # A folder that cannot be entered gives nothing away, and the download says why.
     with suppress(ActionFailed, NotFound):
@@ -121,12 +136,12 @@ async def holds_home(cluster: Cluster, job: Job) -> bool:
     return False
 
 
-def holds_home_by_path(cluster: Cluster, job: Job) -> bool:
+def holds_home_by_path(cluster: Cluster, folder: str | None) -> bool:
     """Whether `holds_home` is true by the paths alone, which takes no round trip."""
-    if cluster.path_map or job.workdir is None or not cluster.host.connected:
+    if cluster.path_map or folder is None or not cluster.host.connected:
         return False
     with suppress(SlurmtuiError):
-        return _holds(job.workdir, cluster.host.account.home)
+        return _holds(folder, cluster.host.account.home)
     return False
 
 

@@ -22,6 +22,7 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.outputs import cleaned_up_note, own_out
 from slurmtui.services.table_feed import TableFeed
+from slurmtui.services.transfers.paths import WholeHome, holds_home_by_path
 from slurmtui.services.transfers.requests import destination_for, download_request
 from slurmtui.tui.dialogs.questions import Ask, Confirm, ConfirmLater
 from slurmtui.tui.files.listing import Breadcrumb, FolderListing
@@ -277,12 +278,21 @@ class FilesView(SideView):
             self.app.push_screen(Ask("Go to", text, find), go)
 
     def action_download_files(self) -> None:
+        def download(agreed: bool | None) -> None:
+            if agreed and folder:
+                self.transfers.add(
+                    folder.cluster, download_request(folder.cluster, sources, self._destination(folder))
+                )
+                self.listing.set_marks(set())
+
         if (folder := self.listing.folder) and (entries := self.listing.chosen):
             sources = [folder.path_of(entry) for entry in entries]
-            self.transfers.add(
-                folder.cluster, download_request(folder.cluster, sources, self._destination(folder))
-            )
-            self.listing.set_marks(set())
+            if home := next((path for path in sources if holds_home_by_path(folder.cluster, path)), None):
+                text = f"{printable(WholeHome.at(folder.cluster, home, sources).title)}."
+                question = Confirm("Download your home folder?", text, "Download all of it", "Not now")
+                self.app.push_screen(question, download)
+            else:
+                download(True)
 
     def action_upload(self) -> None:
         if folder := self.listing.folder:

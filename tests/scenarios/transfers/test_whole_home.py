@@ -24,6 +24,8 @@ def jobs(sandbox, laptop):
 def test_get_and_the_api_refuse_without_a_dot_and_a_terminal_asks(laptop, jobs):
     for ref in jobs:
         assert f"get {ref} ." in laptop.run("get", ref, code=2).stderr
+    for folder in ("~", "~/", "~/..", "~/../*", laptop.json("info", jobs[2])["workdir"]):
+        assert "whole home folder" in laptop.run("get", f"site:{folder}", code=2).stderr
     with slurmtui.Client(config=laptop.config) as client, pytest.raises(slurmtui.UsageError, match="home"):
         client.attach(jobs[0]).download()
     for answer, code in (("n", 1), ("y", 0)):
