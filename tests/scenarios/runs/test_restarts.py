@@ -91,6 +91,7 @@ def test_jobs_restart_at_their_limit_and_when_preempted_and_at_no_other_time(san
             in_a_step = site.submit("srun ./train.sh 2 {out}")
             failing = site.submit("exit 3 # {out}")
             cancelled = site.submit("trap '' TERM; sleep 600 # {out}")
+            deaf = site.submit("trap '' TERM; ((SLURM_RESTART_COUNT)) || sleep 600 # {out}")
             used_up = site.submit("./train.sh 9 {out}", restarts=1)
             preempted = [
                 site.submit("./train.sh 2 {out}", time="1h", more=f'partition = "{name}"', cluster="beta")
@@ -127,6 +128,7 @@ def test_jobs_restart_at_their_limit_and_when_preempted_and_at_no_other_time(san
             f"{sweep}_0": ("COMPLETED", 0),
             f"{sweep}_1": ("COMPLETED", 1),
             in_a_step: ("COMPLETED", 1),
+            deaf: ("COMPLETED", 1),
             failing: ("FAILED", 0),
             cancelled: ("CANCELLED", 0),
             used_up: ("TIMEOUT", 1),
