@@ -26,7 +26,7 @@ from slurmtui.model.log_file import (
 )
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.local import LocalFiles
-from slurmtui.schedulers.capabilities import RelaysLogs, RenamesJobs, Requeues
+from slurmtui.schedulers.capabilities import RelaysLogs, RenamesJobs
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import take_snapshot
 from slurmtui.services.local import THIS_MACHINE
@@ -166,25 +166,13 @@ async def _relayed_log(cluster: Cluster, job: Job) -> LocatedLog:
 
 async def _has_earlier_log(cluster: Cluster, job: Job, *, stderr: bool) -> bool:
     """Whether the job has not started since it was requeued, and its log from before is there."""
-    if job.start is not None or is_task_group(job.id):
+    if job.start is not None or not job.was_requeued or is_task_group(job.id):
         return False
-    if not job.was_requeued:
-        return await _is_requeued_in_a_range(cluster, job, stderr=stderr)
     files = await cluster.scheduler.locate_log(job, stderr=stderr)
     return bool(
         await _existing(cluster, job, files)
         or await _search_workdir(cluster, job, stderr=stderr, thorough=False)
     )
-
-
-async def _is_requeued_in_a_range(cluster: Cluster, job: Job, *, stderr: bool) -> bool:
-    """Whether a task of a range has a log of its own. From 23.02 squeue folds a requeued one back in."""
-    is_of_a_range = job.state is State.PENDING and job.array_id and job.raw_id is None and job.stdout_pattern
-    if not (is_of_a_range and isinstance(cluster.scheduler, Requeues) and cluster.connected):
-        return False
-    files = await cluster.scheduler.locate_log(job, stderr=stderr)
-    own = [file for file in files if is_named_for(job, file.path)]
-    return any(not log.is_older for log in await _existing(cluster, replace(job, start=job.submit), own))
 
 
 def _require_started(job: Job) -> None:
