@@ -97,6 +97,10 @@ class Scheduler(ABC):
     def requested_resources(self, submission: Submission) -> Resources:
         """Returns what it finally asks for, with the CPUs, GPUs and memory that one node must have."""
 
+    def folder_option(self, submission: Submission) -> tuple[str, str] | None:
+        """Returns the name and value of the option by which it chooses its own working directory, if any."""
+        return None
+
     @abstractmethod
     def without_dependencies(self, submission: Submission) -> Submission:
         """Returns it for a rerun, without the options that made it wait for other jobs or for a time."""

@@ -120,6 +120,10 @@ class GridEngine(Scheduler, Explains, History, Measures):
     def requested_resources(self, submission: Submission) -> Resources:
         return options.requested_resources(submission, self._names)
 
+    def folder_option(self, submission: Submission) -> tuple[str, str] | None:
+        folder = options.last(options.all_options(submission), "-wd")
+        return ("-wd", folder) if folder else None
+
     def without_dependencies(self, submission: Submission) -> Submission:
         return options.without_dependencies(submission)
 

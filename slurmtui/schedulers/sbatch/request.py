@@ -298,6 +298,10 @@ class SbatchDialect(Scheduler):
         joined = _joined_gres(own, later)
         return replace(submission, native_options=(*to_args(left), *options, *to_args(joined)))
 
+    def folder_option(self, submission: Submission) -> tuple[str, str] | None:
+        folder = self._resolved(submission).values.get("--chdir")
+        return ("--chdir", folder) if folder else None
+
     def without_dependencies(self, submission: Submission) -> Submission:
         options = without(submission.native_options, ("--dependency", "--hold", "--begin"))
         return replace(submission, native_options=tuple(options), after_success=(), after_end=())
