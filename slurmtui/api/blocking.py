@@ -248,6 +248,7 @@ class Client:
         arguments: Sequence[str] = (),
         native_options: Sequence[str] = (),
         allow_large_code: bool = False,
+        replace: bool = False,
     ) -> Job:
         """Submit a path, a ScriptText, a RemoteScript or a dict. See `AsyncClient.submit`."""
         try:
@@ -260,6 +261,7 @@ class Client:
                     arguments=arguments,
                     native_options=native_options,
                     allow_large_code=allow_large_code,
+                    replace=replace,
                 )
             )
         except SlurmtuiError as error:

@@ -13,7 +13,7 @@ from slurmtui.api.lifetime import Lifetime
 from slurmtui.api.records import LoginMessage, Question
 from slurmtui.api.reporting import warn
 from slurmtui.base.text import printable_lines, suggest
-from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, SlurmtuiError, UsageError
+from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, NameTaken, SlurmtuiError, UsageError
 from slurmtui.model import question as login
 from slurmtui.model.job_identity import is_same_job
 from slurmtui.model.run import PullState
@@ -93,6 +93,11 @@ def _unanswered_error(question: Question) -> HostKeyNotTrusted | LoginNeeded:
     )
 
 
+async def _never_replace(taken: NameTaken) -> bool:
+    taken.hint = "Pass replace=True, or give this one another name."
+    return False
+
+
 class AsyncClient:
     """A client for clusters, for use in one event loop. It logs in to each when it is first needed.
 
@@ -139,12 +144,15 @@ class AsyncClient:
         arguments: Sequence[str] = (),
         native_options: Sequence[str] = (),
         allow_large_code: bool = False,
+        replace: bool = False,
     ) -> AsyncJob:
         """Submit a script's or job file's path, a ScriptText, a RemoteScript, or a job file as a dict.
 
         `cluster` is needed where there are several. `workdir` is a folder there, `arguments` go to the
         script, and `native_options` to the scheduler. `code` is a local folder, in an uploaded copy of which
         the job runs. Above 100 MiB or 5,000 files that needs `allow_large_code`.
+        On Kubernetes, `replace` first deletes the jobs of the same name, even while they run. Without it,
+        a manifest whose name is in use raises NameTaken.
         After Uncertain, or if the call is interrupted, there may be a job.
         If only some arrays of a sweep were submitted, the error's `job` is the handle on those.
         """
@@ -163,7 +171,14 @@ class AsyncClient:
             request = await read_request(job, workdir, code, arguments, native_options)
             download_dir = self._workspace.config.download_dir
             submitter = Submitter(
-                [chosen], request, download_dir, may_upload=may_upload, owed=self._pull_state
+                [chosen],
+                request,
+                download_dir,
+                may_upload=may_upload,
+                may_replace=_never_replace,
+                replaces=replace,
+                on_wait=warn,
+                owed=self._pull_state,
             )
             try:
                 await submitter.submit(connect=self._monitor.status_batcher(chosen).connect)

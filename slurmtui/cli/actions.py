@@ -34,8 +34,8 @@ def _on_jobs(function: Callable[..., None]) -> Callable[..., None]:
     return cluster_option(jobs(yes_option(function)))
 
 
-def _plain_command(verb: Verb, text: str) -> click.Command:
-    @click.command(verb.value, help=text)
+def _plain_command(verb: Verb, text: str, name: str | None = None) -> click.Command:
+    @click.command(name or verb.value, help=text)
     @_on_jobs
     def command(jobs: tuple[str, ...], yes: bool) -> None:
         finish(run(lambda workspace: _change(workspace, Change(verb), jobs, yes=yes)))
@@ -50,6 +50,12 @@ requeue = _plain_command(
     Verb.REQUEUE,
     "Put jobs back in the queue, to run again from the start.\n\n"
     "A job array's finished tasks run again only if named, as in 12_[0-2].",
+)
+rm = _plain_command(
+    Verb.REMOVE,
+    "Remove finished jobs, but never their files.\n\n"
+    "On Kubernetes it saves the logs and deletes the Job. On a machine with no scheduler it forgets the job.",
+    "rm",
 )
 
 

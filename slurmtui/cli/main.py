@@ -22,7 +22,7 @@ SECTIONS = {
     "metrics.links usage.nodes",
     "Run jobs": "submit.submit submit.rerun jobs.wait watch.watch pool.pool",
     "Change jobs": "actions.cancel actions.hold actions.release actions.requeue actions.signal "
-    "actions.time-limit actions.mend runs.note",
+    "actions.time-limit actions.mend actions.rm runs.note",
     "Files": "files.ls files.get files.put",
     "Inside a job": "attach.shell attach.allocate attach.forward",
 }

@@ -146,6 +146,7 @@ def rerun(
         warn(printable(f"Rerun of {what}{prepared.job.ref} in {source.place}:"))
         warn(f"  {printable(submission.as_words)}")
         for warning in (
+            prepared.second_copy(source, only_failed=failed),
             *prepared.warnings,
             *await rest_of_sweeps(workspace, [] if failed else [prepared.job]),
             prepared.proposal + (" Add --more to request that." if prepared.more and not more else ""),
@@ -207,7 +208,7 @@ async def _submit(
     """Submits the request, and follows its jobs if asked to. Returns the exit code."""
     import asyncio
 
-    from slurmtui.cli.progress import showing_progress
+    from slurmtui.cli.progress import showing_progress, warn_above_bar
     from slurmtui.cli.prompts import confirm
     from slurmtui.services.submit.submitter import Submitter
 
@@ -221,7 +222,7 @@ async def _submit(
         return yes or (sys.stdin.isatty() and await confirm(f"{missing.title}. Create it?"))
 
     async def may_replace(taken: NameTaken) -> bool:
-        return replace or (sys.stdin.isatty() and await confirm(f"{taken.title}. {taken.detail} Replace it?"))
+        return sys.stdin.isatty() and await confirm(f"{taken.title}. {taken.detail} Replace it?")
 
     submitter = Submitter(
         clusters,
@@ -230,6 +231,8 @@ async def _submit(
         may_upload=may_upload,
         may_make=may_make,
         may_replace=may_replace,
+        replaces=replace,
+        on_wait=lambda text: warn_above_bar(printable(text)),
         accepted=lambda result: print_data(result.ref),
     )
     try:

@@ -37,6 +37,7 @@ ACTIONS = {
     "requeue": Action(Scope.JOBS, "Q", "requeue the job"),
     "signal": Action(Scope.JOBS, "K", "send the job a signal"),
     "time_limit": Action(Scope.JOBS, "T", "change the time limit (walltime)"),
+    "remove": Action(Scope.JOBS, "x", "remove a finished job, but not its files"),
     "results": Action(Scope.JOBS, "O", "show the last action's result for each job"),
     "copy": Action(Scope.JOBS, "y", "copy job ids"),
     "download": Action(Scope.JOBS, "d", "download a task's {out}, or the working directory"),

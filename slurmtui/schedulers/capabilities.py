@@ -145,11 +145,11 @@ class HasCapacity(ABC):
 
 
 class Replaces(ABC):
-    """A scheduler whose job names are unique, so that its `submit` raises NameTaken."""
+    """A scheduler where a job's own name can be taken, so that its `submit` may raise NameTaken."""
 
     @abstractmethod
-    async def replace(self, submission: Submission) -> SubmitResult:
-        """Submits it in place of the jobs that have its name."""
+    async def replace(self, submission: Submission, on_wait: Callable[[str], None]) -> SubmitResult:
+        """Submits it in place of any jobs that have its name. `on_wait` is told what it is waiting for."""
 
 
 class CancelsPending(ABC):

@@ -14,7 +14,7 @@ from slurmtui.model.explanation import Explanation, cause_in, group_causes
 from slurmtui.model.job import FAILED_STATES, Job, State
 from slurmtui.model.job_report import cause_or_explanation, explain, is_explained_by_log
 from slurmtui.model.log_file import is_named_for
-from slurmtui.schedulers.capabilities import Explains, HasEvents
+from slurmtui.schedulers.capabilities import Explains, HasEvents, RelaysLogs
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import ResolvedJob
 from slurmtui.services.logs.locate import LocatedLog, LogWriters, NoLogFolder, locate
@@ -81,6 +81,8 @@ class Explainer:
         found = await scheduler.why_waiting(waiting) if scheduler and waiting else Explanation()
         if isinstance(cluster.scheduler, HasEvents):
             found = replace(found, events=tuple(await cluster.scheduler.events(job)))
+        if not tasks and (line := await _last_try_in_log(cluster, job)):
+            found = replace(found, facts=(*found.facts, f"From its log: {line}"))
         if tasks:
             return await self._explain_array(cluster, job, tasks, found, progress)
         headline = explain(job)
@@ -116,6 +118,13 @@ class Explainer:
         return replace(
             waiting, headline=explain(job), causes=tuple(causes), facts=(*why_waiting, *waiting.facts)
         )
+
+
+async def _last_try_in_log(cluster: Cluster, job: Job) -> str | None:
+    """Returns the error in the relayed log of a job that has run, and waits for its next try."""
+    if job.state is State.PENDING and job.start and isinstance(cluster.scheduler, RelaysLogs):
+        return await _cause_in_log(cluster, job, LogWriters(cluster))
+    return None
 
 
 async def _cause_in_log(cluster: Cluster, job: Job, writers: LogWriters) -> str | None:

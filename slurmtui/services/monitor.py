@@ -156,9 +156,13 @@ class Monitor:
             own = [job for job in jobs if job.cluster == cluster]
             with self.acting(cluster):
                 try:
-                    return await actions.act(self.workspace.cluster(cluster), change, own)
+                    done = await actions.act(self.workspace.cluster(cluster), change, own)
                 except SlurmtuiError as error:
                     return [Outcome(job.ref, Effect.FAILED, f"was not changed: {error.title}") for job in own]
+            if actions.forgets(self.workspace.cluster(cluster), change.verb):
+                for job in actions.removed(own, done):
+                    self._pollers[cluster].forget(job)
+            return done
 
         if change.verb is Verb.CANCEL:
             # Beforehand, as a poll can see the end before the change is confirmed.

@@ -133,6 +133,12 @@ class Tables:
             if is_same_job(row.job, job) and row.job.start == job.start and row.job.cause != job.cause:
                 self._update(row, replace(row.job, cause=job.cause), row.seen_at)
 
+    def forget(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            for row in self._rows("id = ?", job.id) + self._rows("family = ?", job.id):
+                if is_same_job(row.job, job):
+                    self._execute("DELETE FROM jobs WHERE rowid = ?", (row.number,))
+
     def save_array_patterns(self, jobs: Sequence[Job]) -> dict[str, Job]:
         """Stores a record with each array's log patterns, which outlives the ids of its waiting tasks."""
         tasks = [(array, job) for job in jobs if (array := job.array_id)]
@@ -309,6 +315,10 @@ class ClusterStore:
 
     async def save_cause(self, job: Job) -> None:
         await self._write(lambda tables: tables.set_cause(without_run(job)))
+
+    async def forget(self, jobs: Sequence[Job]) -> None:
+        """Deletes every record of these jobs and whole arrays."""
+        await self._write(lambda tables: tables.forget(jobs))
 
     async def save_patterns(self, tasks: Sequence[Job]) -> None:
         await self._write(lambda tables: tables.save_array_patterns(tasks))

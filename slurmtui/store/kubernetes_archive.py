@@ -61,23 +61,38 @@ class Archive:
     def keep(self, name: str, uid: str, deleted: Deleted) -> None:
         with _writing_in(self._root / "deleted"):
             write_json(self._record(name, uid), deleted)
+        self.forget(name, uid, "expiring")
 
-    def forget(self, name: str, uid: str) -> None:
+    def keep_expiring(self, name: str, uid: str, jobs: list[Job]) -> None:
+        """Stores the records of a Job that will delete itself, for as long as its end is not known."""
+        if not any(job.active for job in jobs):
+            self.forget(name, uid, "expiring")
+            return
+        with _writing_in(self._root / "expiring"):
+            write_json(self._record(name, uid, "expiring"), Deleted(jobs, b""))
+
+    def expiring(self, names: frozenset[str]) -> list[list[Job]]:
+        return [record.jobs for record in self._read("expiring", 0, names)]
+
+    def forget(self, name: str, uid: str, folder: str = "deleted") -> None:
         with suppress(OSError):
-            self._record(name, uid).unlink()
+            self._record(name, uid, folder).unlink()
 
     def deleted(self, *, since: float = 0, names: frozenset[str] | None = None) -> list[Deleted]:
         """Returns the deleted Jobs, oldest first. A record that cannot be read is left out."""
+        return self._read("deleted", since, names)
+
+    def _read(self, folder: str, since: float, names: frozenset[str] | None) -> list[Deleted]:
         found = []
-        for path in (self._root / "deleted").glob("*.json"):
+        for path in (self._root / folder).glob("*.json"):
             with suppress(OSError, ValueError):
                 is_named = names is None or path.name.partition("_")[0] in names
                 if is_named and (moment := path.stat().st_mtime) >= since:
                     found.append((moment, from_json(path.read_bytes(), Deleted)))
         return [record for _, record in sorted(found, key=lambda pair: pair[0]) if record.jobs]
 
-    def _record(self, name: str, uid: str) -> Path:
-        return self._root / "deleted" / f"{file_safe(name)}_{file_safe(uid)}.json"
+    def _record(self, name: str, uid: str, folder: str = "deleted") -> Path:
+        return self._root / folder / f"{file_safe(name)}_{file_safe(uid)}.json"
 
 
 def log_name(job: Job) -> str:

@@ -13,6 +13,10 @@ from tests.support.laptop import Laptop
 from tests.support.skipping import started_or_skipped
 from tests.support.twins import FOLDER
 
+DATA = {
+    "pod": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]},
+    "container": {"volumeMounts": [{"name": "data", "mountPath": "/data"}], "workingDir": "/data"},
+}
 DIALECT = Dialect(
     task_index="SLURMTUI_TASK_ID",
     refused_options=SBATCH.refused_options,

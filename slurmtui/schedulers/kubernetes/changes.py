@@ -1,12 +1,13 @@
-"""Cancels, suspends and resumes Jobs. The first two delete pods, so the logs are saved first."""
+"""Cancels, removes, suspends and resumes Jobs. All but the last delete pods, so the logs are saved first."""
 
 import asyncio
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from slurmtui.base.text import decode
+from slurmtui.base.text import counted, decode, first_few
+from slurmtui.base.units import format_duration
 from slurmtui.errors import ActionFailed, ConnectionLost, LoginRefused, SlurmtuiError, Unreachable
 from slurmtui.model.change import Verb
 from slurmtui.model.job_id import is_task_group, parent_id_of
@@ -38,18 +39,14 @@ class Changer:
         }
         workloads = []
         for workload in await self._lister.named([job_id for job_id in job_ids if job_id not in refusals]):
-            if verb is not Verb.CANCEL and workload.job.kueue_queue:
-                refusals[workload.job.metadata.name] = (
-                    "Kueue decides when it runs, and would undo that; set spec.active of its Workload instead"
-                )
-            elif verb is not Verb.RELEASE and (why := await self._why_logs_are_not_saved(workload)):
+            if why := await self._why_not(verb, workload):
                 refusals[workload.job.metadata.name] = why
             else:
                 workloads.append(workload)
         if not workloads:
             return refusals
         try:
-            if verb is Verb.CANCEL:
+            if verb in (Verb.CANCEL, Verb.REMOVE):
                 await self._delete(workloads, "Deleted", "--wait=false")
             else:
                 patch = json.dumps({"spec": {"suspend": verb is Verb.HOLD}})
@@ -64,25 +61,44 @@ class Changer:
                 await self._save_logs(workload, only_live=True)
         return refusals
 
-    async def remove(self, names: Sequence[str]) -> None:
+    async def make_way(self, names: Sequence[str], on_wait: Callable[[str], None]) -> None:
         """Deletes these Jobs and waits until their pods are gone, so that two runs never write at once."""
         workloads = await self._lister.named(names)
+        refs = ", ".join(first_few([f"{self._kubectl.host.name}:{name}" for name in names], 3))
+        on_wait(f"Saving the log of {refs} before it is replaced")
         for workload in workloads:
             if why := await self._why_logs_are_not_saved(workload):
                 raise ActionFailed(f"{workload.job.metadata.name} was not replaced", why)
+        if live := [pod for workload in workloads for pod in workload.pods if not pod.has_ended]:
+            grace = format_duration(max(pod.spec.termination_grace_period_seconds for pod in live))
+            on_wait(f"Waiting for {counted(len(live), 'pod')} of {refs} to stop (grace period {grace})")
         if workloads:
             await self._delete(workloads, "Replaced", "--cascade=foreground")
 
-    async def manifests(self, names: Sequence[str]) -> dict[str, bytes]:
-        """Returns, by name, the manifests from which these Jobs can be created again."""
-        reply = await self._kubectl.ask("get", "jobs.batch", *names, "--ignore-not-found", "-ojson")
+    async def manifests(self, uids: Mapping[str, str]) -> dict[str, bytes]:
+        """Returns, by name, a manifest to create each of these Jobs again. `uids` is by name too."""
+        reply = await self._kubectl.ask("get", "jobs.batch", *uids, "--ignore-not-found", "-ojson")
         return {
             job["metadata"]["name"]: json.dumps(as_submitted(job), indent=2).encode()
             for job in objects_in(decode(reply))
+            if job["metadata"]["uid"] == uids.get(job["metadata"]["name"])
         }
 
+    async def _why_not(self, verb: Verb, workload: Workload) -> str | None:
+        """Returns why the verb must not be applied, having saved the logs that it would lose."""
+        if verb in (Verb.HOLD, Verb.RELEASE) and workload.job.kueue_queue:
+            return "Kueue decides when it runs, and would undo that; set spec.active of its Workload instead"
+        if verb is Verb.REMOVE and any(job.active for job in self._lister.records([workload])):
+            return "it has not finished"
+        return None if verb is Verb.RELEASE else await self._why_logs_are_not_saved(workload)
+
     async def _delete(self, workloads: Sequence[Workload], native_state: str, option: str) -> None:
-        manifests = await self.manifests([workload.job.metadata.name for workload in workloads])
+        uids = {workload.job.metadata.name: workload.job.metadata.uid for workload in workloads}
+        manifests = await self.manifests(uids)
+        # Saving logs takes time, and kubectl deletes by name.
+        workloads = [workload for workload in workloads if workload.job.metadata.name in manifests]
+        if not workloads:
+            return
         # Archived first, so that no job is gone without a record. A record counts only once its Job is gone.
         for workload in workloads:
             name, now = workload.job.metadata.name, int(time.time())

@@ -34,10 +34,10 @@ from slurmtui.schedulers.kubernetes.objects import (
     quantity,
     workloads_of,
 )
+from slurmtui.schedulers.kubernetes.pods import NODE_REASONS, failure_count, try_note, why_no_node_fits
 
 NO_POD = "NoPod"
 _MAX_SIGNAL = 64
-_NODE_REASONS = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _WAITING_NOTES = {
     "ContainerCreating": "its container is being prepared",
@@ -50,14 +50,14 @@ _MAX_NAMES = 50
 _POD_GRACE_SECONDS = 3
 
 
-def records_of(workload: Workload, cluster: str, gpu_resource: str, now: int) -> list[Job]:
+def records_of(workload: Workload, cluster: str, config: KubernetesConfig, now: int) -> list[Job]:
     """Returns the records of a Job, or of its tasks.
 
     The pods decide the state, as a Job calls itself running while its pod waits.
     """
-    base = _base_record(workload, cluster, gpu_resource)
+    base = _base_record(workload, cluster, config.gpu_resource or GPU_RESOURCE)
     if not workload.is_indexed:
-        return [_record(base, workload, workload.pods, _ending(workload, "Complete", "Failed"), now)]
+        return [_record(base, workload, workload.pods, _ending(workload, "Complete", "Failed"), config, now)]
     status, numbers = workload.job.status, workload.task_numbers
     ends = dict.fromkeys(_indexes(status.failed_indexes), Condition(type="Failed"))
     ends |= dict.fromkeys(_indexes(status.completed_indexes), Condition(type="Complete"))
@@ -68,12 +68,12 @@ def records_of(workload: Workload, cluster: str, gpu_resource: str, now: int) ->
     for index, number in enumerate(numbers):
         if index in pods or index in ends:
             task = replace(base, id=f"{base.id}_{number}")
-            task = _record(task, workload, pods.get(index, []), ends.get(index) or whole, now)
+            task = _record(task, workload, pods.get(index, []), ends.get(index) or whole, config, now)
             records.append(task if index in ends else _cancelled_if_skipped(task))
         else:
             waiting.append(number)
     if waiting:
-        rest = _record(replace(base, id=group_id(base.id, sorted(waiting))), workload, [], whole, now)
+        rest = _record(replace(base, id=group_id(base.id, sorted(waiting))), workload, [], whole, config, now)
         cap = workload.job.spec.parallelism
         if rest.reason == NO_POD and sum(job.active for job in records) >= cap:
             rest = replace(rest, reason="Parallelism", note=f"only {counted(cap, 'task')} may run at once")
@@ -120,6 +120,8 @@ def _base_record(workload: Workload, cluster: str, gpu_resource: str) -> Job:
         cpus=quantity(requested.get("cpu")),
         gpus=quantity(requested.get(gpu_resource)),
         memory=quantity(amounts.limits.get("memory") or requested.get("memory")),
+        image=spec.template.main.image or None,
+        node_selector=", ".join(map("=".join, spec.template.spec.node_selector.items())) or None,
         submit=epoch(metadata.creation_timestamp),
         time_limit=min(limits, default=None),
         workdir=_workdir(spec.template),
@@ -158,7 +160,14 @@ def _ending(workload: Workload, *types: str) -> Condition | None:
     )
 
 
-def _record(job: Job, workload: Workload, pods: Sequence[Pod], ending: Condition | None, now: int) -> Job:
+def _record(
+    job: Job,
+    workload: Workload,
+    pods: Sequence[Pod],
+    ending: Condition | None,
+    config: KubernetesConfig,
+    now: int,
+) -> Job:
     live = [pod for pod in pods if not pod.has_ended and not pod.metadata.deletion_timestamp]
     runs = [
         run
@@ -173,12 +182,14 @@ def _record(job: Job, workload: Workload, pods: Sequence[Pod], ending: Condition
         node_list=",".join(nodes) or None,
         node_count=len(nodes) or None,
     )
-    job = _ended(job, workload, pods, ending) if ending else _unfinished(job, workload, pods, live)
+    job = _ended(job, workload, pods, ending) if ending else _unfinished(job, workload, pods, live, config)
     until = job.end if job.has_ended else now
     return replace(job, elapsed=max(0, until - job.start)) if job.start and until else job
 
 
-def _unfinished(job: Job, workload: Workload, pods: Sequence[Pod], live: Sequence[Pod]) -> Job:
+def _unfinished(
+    job: Job, workload: Workload, pods: Sequence[Pod], live: Sequence[Pod], config: KubernetesConfig
+) -> Job:
     """Returns the record of a job that has not ended: queued, suspended, running or waiting for a pod."""
     if workload.job.spec.suspend and (queue := workload.job.kueue_queue):
         note = f"waiting in Kueue's queue {queue}"
@@ -188,32 +199,34 @@ def _unfinished(job: Job, workload: Workload, pods: Sequence[Pod], live: Sequenc
     if workload.job.spec.suspend:
         return replace(job, state=State.SUSPENDED, native_state="Suspended", held=True, note="suspended")
     if any(pod.main_status.state.running for pod in live or pods):
-        restarts = sum(pod.main_status.restart_count + (pod.status.phase == "Failed") for pod in pods)
         return replace(
             job,
             state=State.RUNNING,
             native_state="Running" if live else "Terminating",
-            note=f"restarted {counted(restarts, 'time')}" if restarts else None,
+            note=try_note(workload, pods),
             stops_if_held=True,
         )
     if live:
-        return _waiting(job, live[-1])
-    if not pods:
+        return _waiting(job, live[-1], try_note(workload, pods, is_next=True), config)
+    if not pods and not failure_count(workload, pods):
         return replace(job, native_state="Pending", reason=NO_POD, note="has no pod yet")
     if _is_last_try(workload, pods):
         # The Job has yet to notice.
         return replace(job, state=State.RUNNING, native_state="Finishing")
-    return replace(job, native_state="Pending", reason="BackOff", note="waiting to be started again")
+    note = try_note(workload, pods, is_next=True) or "waiting to be started again"
+    return replace(job, native_state="Pending", reason="BackOff", note=note)
 
 
 def _is_last_try(workload: Workload, pods: Sequence[Pod]) -> bool:
     spec = workload.job.spec
     retries = spec.backoff_limit if spec.backoff_limit_per_index is None else spec.backoff_limit_per_index
     is_given_up = _ending(workload, "FailureTarget") is not None
-    return pods[-1].status.phase == "Succeeded" or len(pods) > retries or is_given_up
+    has_succeeded = bool(pods) and pods[-1].status.phase == "Succeeded"
+    return has_succeeded or failure_count(workload, pods) > retries or is_given_up
 
 
-def _waiting(job: Job, pod: Pod) -> Job:
+def _waiting(job: Job, pod: Pod, next_try: str | None, config: KubernetesConfig) -> Job:
+    """Returns the record of a job whose pod does not run. What keeps it from starting outranks `next_try`."""
     status = pod.status
     unscheduled = [
         condition
@@ -226,28 +239,21 @@ def _waiting(job: Job, pod: Pod) -> Job:
         if container.state.waiting
     ]
     if unscheduled:
-        why = _main_reason(unscheduled[0].message)
-        return replace(job, native_state="Pending", reason=unscheduled[0].reason, note=f"no node fits: {why}")
-    if pod.main_status.state.terminated:
+        why = why_no_node_fits(unscheduled[0].message, pod.spec, config.gpu_type_label)
+        return replace(job, native_state="Pending", reason=unscheduled[0].reason, note=why)
+    if run := pod.main_status.state.terminated:
+        if run.exit_code and pod.spec.restart_policy == "OnFailure":
+            return replace(job, native_state="Pending", reason="BackOff", note=next_try)
         return replace(job, state=State.RUNNING, native_state="Finishing")
     if not waits:
-        return replace(job, native_state="Pending", reason="Starting", note="its pod is starting")
+        return replace(job, native_state="Pending", reason="Starting", note=next_try or "its pod is starting")
     container, wait = next((pair for pair in waits if pair[1].reason not in _WAITING_NOTES), waits[0])
     note = _WAITING_NOTES.get(wait.reason) or wait.message or wait.reason
     if wait.reason in _NO_IMAGE:
         note = f"cannot pull its image {container.image}"
-    elif last := container.last_state.terminated:
-        note = f"exited with code {last.exit_code}, and waits to restart"
+    elif next_try and (container.last_state.terminated or wait.reason in _WAITING_NOTES):
+        note = next_try
     return replace(job, native_state=wait.reason, reason=wait.reason, note=note)
-
-
-def _main_reason(message: str) -> str:
-    """Returns the reason in a scheduling message, without what follows it.
-
-    For example: `0/3 nodes are available: 3 Insufficient cpu. no new claims to deallocate, preemption: ...`.
-    """
-    found = re.match(r"[0-9]+/[0-9]+ nodes are available: (.+?)\.(?: |$)", message)
-    return found[1] if found else message
 
 
 def _ended(job: Job, workload: Workload, pods: Sequence[Pod], ending: Condition) -> Job:
@@ -283,7 +289,7 @@ def _failed(job: Job, pod: Pod, run: Phase, ending: Condition) -> Job:
     if code and reason == "Error":
         return job
     # Any other message is the program's own, or the end of its log. A note goes to webhooks.
-    node_message = run.message if run.reason in _NODE_REASONS else ""
+    node_message = run.message if run.reason in NODE_REASONS else ""
     note = pod.status.message or node_message or ending.message or "its pod is gone"
     return replace(job, native_state=reason or ending.reason or "Failed", note=note)
 
@@ -293,7 +299,7 @@ class Lister:
 
     def __init__(self, kubectl: Kubectl, config: KubernetesConfig) -> None:
         self._kubectl = kubectl
-        self._gpu_resource = config.gpu_resource or GPU_RESOURCE
+        self._config = config
         self._selector = (f"--selector={config.selector}",) if config.selector else ()
         self.seen: dict[str, Workload | None] = {}
         """The workloads last seen, by name. None means that it is known not to exist."""
@@ -333,7 +339,7 @@ class Lister:
 
     def records(self, workloads: Sequence[Workload]) -> list[Job]:
         name, now = self._kubectl.host.name, int(time.time())
-        return [job for workload in workloads for job in records_of(workload, name, self._gpu_resource, now)]
+        return [job for workload in workloads for job in records_of(workload, name, self._config, now)]
 
     async def explained_records(self, workloads: Sequence[Workload], lane: Lane) -> list[Job]:
         """Returns the records, with the reason why a Job has no pod.

@@ -86,6 +86,12 @@ class ContainerStatus(_Part):
     def latest_run(self) -> Phase | None:
         return self.state.running or self.state.terminated or self.last_state.terminated
 
+    @property
+    def failed_runs(self) -> int:
+        """How often it has failed in its pod. `restart_count` goes up only at the next start."""
+        last = self.latest_run
+        return self.restart_count + bool(last and (last.exit_code or last.reason == "OOMKilled"))
+
 
 class Amounts(_Part):
     """A container's `resources`."""
@@ -105,6 +111,7 @@ class Container(_Part):
     """An entry of a pod's `spec.containers`."""
 
     name: str = ""
+    image: str = ""
     command: list[str] = []
     args: list[str] = []
     working_dir: str = ""
@@ -127,6 +134,10 @@ class PodSpec(_Part):
     containers: list[Container] = []
     volumes: list[Volume] = []
     node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: _Part | None = None
+    restart_policy: str = ""
+    termination_grace_period_seconds: int = 30
     active_deadline_seconds: int | None = None
 
 
@@ -167,6 +178,12 @@ class Pod(Template, tag="Pod", tag_field="kind"):
         return int(text) if text.isdecimal() else None
 
     @property
+    def earlier_failures(self) -> int:
+        """How many of its task's pods failed before it, where each task has a limit of its own."""
+        text = self.metadata.annotations.get("batch.kubernetes.io/job-index-failure-count", "")
+        return int(text) if text.isdecimal() else 0
+
+    @property
     def has_ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
@@ -193,6 +210,9 @@ class JobSettings(_Part):
     active_deadline_seconds: int | None = None
     backoff_limit: int = 6
     backoff_limit_per_index: int | None = None
+    pod_failure_policy: _Part | None = None
+    success_policy: _Part | None = None
+    ttl_seconds_after_finished: int | None = None
     suspend: bool = False
     manual_selector: bool = False
 
@@ -202,6 +222,7 @@ class JobStatus(_Part):
 
     conditions: list[Condition] = []
     start_time: datetime | None = None
+    failed: int = 0
     completed_indexes: str = ""
     failed_indexes: str = ""
 

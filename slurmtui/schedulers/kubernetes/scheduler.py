@@ -5,7 +5,7 @@ import posixpath
 import re
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -42,6 +42,7 @@ from slurmtui.schedulers.capabilities import (
 from slurmtui.schedulers.kubernetes import request
 from slurmtui.schedulers.kubernetes.changes import Changer
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
+from slurmtui.schedulers.kubernetes.expiry import Expiry
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.logs import LogCopier
@@ -59,7 +60,7 @@ _LOG_PATH = re.compile(rf"{RELAYED_LOGS}/(?P<name>(?P<uid>[\w-]+)/(?P<id>[\w.-]+
 class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, RelaysLogs, Replaces, Tunnels):
     """Kubernetes Jobs in one namespace, with a local archive of those that slurmtui has deleted."""
 
-    verbs = frozenset({Verb.CANCEL, Verb.HOLD, Verb.RELEASE})
+    verbs = frozenset({Verb.CANCEL, Verb.HOLD, Verb.RELEASE, Verb.REMOVE})
     first_index = 0
     unused_resources = frozenset({"partition", "account", "qos"})
 
@@ -72,7 +73,10 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         self._lister = Lister(self._kubectl, config)
         self._copier = LogCopier(self._kubectl)
         self._changer = Changer(self._kubectl, self._lister, self._copier, self._archive)
-        self._submitter = KubernetesSubmitter(self._kubectl, self._lister, self._archive, config)
+        self._expiry = Expiry(self._lister, self._archive)
+        self._submitter = KubernetesSubmitter(
+            self._kubectl, self._lister, self._archive, self._expiry, config
+        )
 
     async def version(self) -> str | None:
         result = await self._host.run(self._kubectl.command("version"))
@@ -85,6 +89,7 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
 
     async def list_jobs(self) -> Listing:
         workloads = await self._lister.everything()
+        await self._expiry.note(workloads)
         jobs = await self._lister.explained_records(workloads, Lane.POLL)
         deleted = await asyncio.to_thread(self._archive.deleted, since=time.time() - _JUST_DELETED)
         return Listing(jobs + self._last_of_each_name(deleted, workloads))
@@ -92,6 +97,8 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     async def describe(self, *job_ids: str) -> Listing:
         names = frozenset(map(parent_id_of, job_ids))
         workloads = await self._lister.named(names)
+        await self._expiry.note(workloads)
+        await self._expiry.archive_ends(names, Lane.ACTION)
         jobs = await self._lister.explained_records(workloads, Lane.ACTION)
         jobs += self._last_of_each_name(
             await asyncio.to_thread(self._archive.deleted, names=names), workloads
@@ -106,6 +113,7 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
 
     async def look_up_history(self, job_ids: Sequence[str]) -> Listing:
         names = frozenset(map(parent_id_of, job_ids))
+        await self._expiry.archive_ends(names, Lane.HISTORY)
         return Listing(self._records(await asyncio.to_thread(self._archive.deleted, names=names)))
 
     async def events(self, job: Job) -> Sequence[str]:
@@ -172,15 +180,15 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
         return await self._submitter.find_submitted(submission, age)
 
-    async def replace(self, submission: Submission) -> SubmitResult:
-        return await self._submitter.submit(submission, self._changer.remove)
+    async def replace(self, submission: Submission, on_wait: Callable[[str], None]) -> SubmitResult:
+        return await self._submitter.submit(submission, partial(self._changer.make_way, on_wait=on_wait))
 
     async def original_submission(self, job: Job) -> OriginalSubmission:
         name = parent_id_of(job.id)
         deleted = await asyncio.to_thread(self._archive.deleted, names=frozenset({name}))
         manifest = next((entry.manifest for entry in deleted if entry.jobs[0].uid == job.uid), None)
-        if not manifest and await self._current(job):
-            manifest = (await self._changer.manifests([name])).get(name)
+        if not manifest and (workload := await self._current(job)):
+            manifest = (await self._changer.manifests({name: workload.job.metadata.uid})).get(name)
         if not manifest:
             raise NotFound(f"The Job of {job.ref} has been deleted", hint="Submit it as a new job.")
         return OriginalSubmission(
@@ -279,7 +287,7 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         """Returns the records of deleted Jobs, except of any whose deletion never took effect."""
         live = {workload.job.metadata.uid for workload in self._lister.seen.values() if workload}
         jobs = (job for entry in deleted for job in entry.jobs if job.uid not in live)
-        return [replace(job, cluster=self._host.name) for job in jobs]
+        return [replace(job, cluster=self._host.name, is_deleted=True) for job in jobs]
 
 
 def _can_be_entered(pod: Pod) -> bool:

@@ -5,17 +5,19 @@ import copy
 import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
 from slurmtui.base.text import counted, decode
-from slurmtui.errors import ActionFailed, LoginRefused, NameTaken, Unreachable, UsageError
+from slurmtui.errors import ActionFailed, LoginRefused, NameTaken, SlurmtuiError, Unreachable, UsageError
 from slurmtui.model.job_id import parent_id_of
 from slurmtui.model.pool import names_a_pool
 from slurmtui.model.submission import Submission, SubmitResult
 from slurmtui.remote.command import Result
 from slurmtui.schedulers.kubernetes import manifest
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
+from slurmtui.schedulers.kubernetes.expiry import Expiry
 from slurmtui.schedulers.kubernetes.kubectl import Kubectl
 from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.manifest import Object, to_yaml
@@ -26,6 +28,8 @@ from slurmtui.store.kubernetes_archive import Archive
 
 _CREATE = ("create", "--filename=-", "--output=name")
 _CREATED = re.compile(r"(?m)^job(?:\.batch)?/(\S+)$")
+_TTL = "ttlSecondsAfterFinished"
+_SHORT_TTL = 60
 Remove = Callable[[Sequence[str]], Awaitable[None]]
 
 
@@ -78,11 +82,14 @@ class _Create(SubmitOnce):
 class KubernetesSubmitter:
     """Builds the Job for a script or a manifest, and creates it."""
 
-    def __init__(self, kubectl: Kubectl, lister: Lister, archive: Archive, config: KubernetesConfig) -> None:
+    def __init__(
+        self, kubectl: Kubectl, lister: Lister, archive: Archive, expiry: Expiry, config: KubernetesConfig
+    ) -> None:
         self._kubectl = kubectl
         self._host = kubectl.host
         self._lister = lister
         self._archive = archive
+        self._expiry = expiry
         self._config = config
         # The form asks again after every key.
         self._last_read: tuple[bytes, list[Object]] | None = None
@@ -102,6 +109,8 @@ class KubernetesSubmitter:
         if len(request.tasks) > manifest.USUAL_PARALLELISM and not request.max_running:
             at_once = counted(built.job["spec"]["parallelism"], "task")
             warnings.append(f"Runs {at_once} at a time; max_running changes that")
+        if (ttl := (built.job.get("spec") or {}).get(_TTL)) in range(_SHORT_TTL):
+            warnings.append(f"With {_TTL}: {ttl}, its pod may be deleted before all of its log is read")
         if not is_script(submission):
             if submission.arguments:
                 warnings.append("A manifest takes no arguments, so they are not used")
@@ -112,7 +121,10 @@ class KubernetesSubmitter:
         return tuple(warnings)
 
     async def submit(self, submission: Submission, remove: Remove | None = None) -> SubmitResult:
-        """Creates the Job. With `remove`, it replaces the Jobs that have its name."""
+        """Creates the Job. With `remove`, it replaces the Jobs that were submitted under its name.
+
+        Without, only a manifest's own name can be taken, as every other Job gets a unique one.
+        """
         built = await self._build(submission)
         metadata, body = built.job["metadata"], json.dumps(built.job).encode()
         name, title = metadata["name"], metadata["annotations"].get(NAME, metadata["name"])
@@ -120,10 +132,15 @@ class KubernetesSubmitter:
         if any((job.metadata.name, job.submit_tag) == (name, submission.tag) for job in existing):
             return SubmitResult(self._host.name, name)
         same_name = [job.metadata.name for job in existing if job.title == title or job.metadata.name == name]
+        if name in same_name and not remove:
+            raise self._name_taken(title, same_name)
         # A pool finds its workers by the name that they share.
-        if same_name and not submission.is_rerun and not (built.request.name and names_a_pool(title)):
-            if not remove:
-                raise self._name_taken(title, same_name)
+        if (
+            remove
+            and same_name
+            and not submission.is_rerun
+            and not (built.request.name and names_a_pool(title))
+        ):
             await self._dry_run(body)
             await remove(same_name)
         if built.others:
@@ -131,7 +148,12 @@ class KubernetesSubmitter:
             await retry_through_outages(
                 self._host, lambda: self._kubectl.do("apply", "--filename=-", input=others)
             )
-        return await self._create(submission).send(self._kubectl.command(*_CREATE, input=body), "job")
+        result = await self._create(submission).send(self._kubectl.command(*_CREATE, input=body), "job")
+        if _TTL in built.job["spec"]:
+            # It may be gone before anything else looks.
+            with suppress(SlurmtuiError):
+                await self._expiry.note(await self._lister.named([result.job_id]))
+        return result
 
     async def find_submitted(self, submission: Submission, age: float) -> SubmitResult | None:
         return await self._create(submission).find(age)

@@ -83,6 +83,18 @@ shift
 apart sh "$folder/runner.sh" cancel "$@"
 """
 
+# Only what the runner wrote is named, so that no file of the job's can go. Without `events` it is not listed.
+_REMOVE = """
+[ -e "$1" ] || exit 0
+cd "$1" || exit
+[ -e done ] || sh "$PWD/runner.sh" check >/dev/null
+[ -e done ] || { echo "some of its processes are still running" >&2; exit 1; }
+rm -f events || exit
+rm -f job.json script settings runner.sh submission.json cancelled errors spare/[0-9]* done || exit
+cd / && rmdir "$1/spare" "$1" 2>/dev/null
+exit 0
+"""
+
 # Which processes live is checked before the events are read, so that an end is never missed.
 _LIST = """
 date +%s
@@ -157,6 +169,11 @@ def cancel(jobs_folder: str, job_id: str, tasks: Sequence[range]) -> Command:
         _flat((indexes.start, indexes[-1], indexes.step) for indexes in tasks) if tasks else "0 999999999 1"
     )
     return Command(script("cancel-job", _CANCEL, f"{jobs_folder}/{job_id}", *numbers.split()))
+
+
+def remove(jobs_folder: str, job_id: str) -> Command:
+    """Returns the command that deletes the record of a job that is over."""
+    return Command(script("remove-job", _REMOVE, f"{jobs_folder}/{job_id}"))
 
 
 def _settings(job_id: str, description: Description, workers: int, submission: Submission) -> str:

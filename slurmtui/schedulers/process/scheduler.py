@@ -152,7 +152,7 @@ class _Launch(SubmitOnce):
 class Processes(SbatchDialect, ProcessUsage, ProcessExec, History, Nodes, HasCapacity):
     """Runs jobs as plain processes through runner.sh, with a folder of records for each."""
 
-    verbs = frozenset({Verb.CANCEL})
+    verbs = frozenset({Verb.CANCEL, Verb.REMOVE})
     first_index = 0
     unused_resources = frozenset({"partition", "account", "qos", "gpu_type"})
 
@@ -246,7 +246,8 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History, Nodes, HasCap
         refusals: dict[str, str] = {}
         for job_id in job_ids:
             # With no tasks named, the runner would cancel them all.
-            if _is_number(job_id) or (_is_number(parent_id_of(job_id)) and any(task_ranges(job_id))):
+            are_tasks = _is_number(parent_id_of(job_id)) and any(task_ranges(job_id))
+            if _is_number(job_id) or (are_tasks and change.verb is Verb.CANCEL):
                 ids_by_parent.setdefault(parent_id_of(job_id), []).append(job_id)
             else:
                 refusals[job_id] = "it is not a job's id"
@@ -257,7 +258,11 @@ class Processes(SbatchDialect, ProcessUsage, ProcessExec, History, Nodes, HasCap
                 else [part for member in members for part in task_ranges(member) if part]
             )
             try:
-                await self._change(commands.cancel(folder, number, tasks))
+                await self._change(
+                    commands.remove(folder, number)
+                    if change.verb is Verb.REMOVE
+                    else commands.cancel(folder, number, tasks)
+                )
             except ActionFailed as error:
                 refusals |= dict.fromkeys(members, error.detail or error.title)
         return refusals

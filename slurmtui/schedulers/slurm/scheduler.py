@@ -83,7 +83,7 @@ class Slurm(
 ):
     """The scheduler for Slurm, with all its capabilities."""
 
-    verbs = frozenset(Verb)
+    verbs = frozenset(Verb) - {Verb.REMOVE}
     first_index = 0
 
     def __init__(self, host: Host, address: str | None = None) -> None:

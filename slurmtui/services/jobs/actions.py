@@ -1,4 +1,4 @@
-"""Changes jobs (cancel, hold, requeue, signal), and finds out what that did to each.
+"""Changes jobs (cancel, hold, requeue, signal, remove), and finds out what that did to each.
 
 A change is judged from a job's records before and after it, as schedulers' exit codes say too little. However
 many the jobs are, it takes a few scheduler calls.
@@ -24,8 +24,9 @@ from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import count_tasks, in_array, records_under, short_id
 from slurmtui.model.job_identity import is_same_job_later
 from slurmtui.model.notification import Notification
+from slurmtui.model.run import PullState
 from slurmtui.schedulers.base import HistoryDown, Scheduler
-from slurmtui.schedulers.capabilities import SlowHistory
+from slurmtui.schedulers.capabilities import RelaysLogs, SlowHistory
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.expected_tasks import note_cancelled
 
@@ -85,6 +86,8 @@ def applies_to(verb: Verb, job: Job) -> bool:
             return job.state is not State.PENDING and job.start is not None
         case Verb.DROP_DEPENDENCY:
             return job.never_starts
+        case Verb.REMOVE:
+            return not job.active and not job.is_deleted
         case Verb.SIGNAL:
             return job.state in (State.RUNNING, State.SUSPENDED)
     # One in an unknown state may still run, unless it was never seen at all.
@@ -99,6 +102,8 @@ def runs_again(verb: Verb, shown: Job, records: Sequence[Job]) -> bool:
 
 def affected(verb: Verb, shown: Job, records: Sequence[Job]) -> list[Job]:
     """Returns the records that the verb would change, of the job that the user saw as `shown`."""
+    if verb is Verb.REMOVE and (in_array(shown.id) or any(job.active for job in records)):
+        return []
     spares_the_ended = verb is Verb.REQUEUE and not runs_again(verb, shown, records)
     return [job for job in records if applies_to(verb, job) and (job.active or not spares_the_ended)]
 
@@ -121,11 +126,15 @@ def cost_of(verb: Verb, chosen: Chosen) -> str | None:
     if verb is Verb.REQUEUE and (ended := [job for job in jobs if not job.active]):
         what = counted(len(ended), "finished task" if all(job.array_id for job in ended) else "finished job")
         return f"This runs {what} again, and overwrites {'their logs' if len(ended) > 1 else 'its log'}."
+    if verb is Verb.REMOVE and jobs:
+        return "Logs and other files are kept."
     return None
 
 
 def why_not(verb: Verb, records: Sequence[Job]) -> Verdict:
     """Returns why the verb applies to none of the records."""
+    if verb is Verb.REMOVE:
+        return _why_not_removed(records)
     state = combined_state(records)
     if all(job.has_ended for job in records):
         can_be_named = verb is Verb.REQUEUE and any(job.array_id and job.start for job in records)
@@ -147,8 +156,18 @@ def why_not(verb: Verb, records: Sequence[Job]) -> Verdict:
     return Effect.FAILED, "is not pending" if verb is Verb.HOLD else "is not running"
 
 
+def _why_not_removed(records: Sequence[Job]) -> Verdict:
+    if any(job.active for job in records):
+        return Effect.FAILED, "has not finished: cancel it first"
+    if all(job.is_deleted for job in records):
+        return Effect.NOT_NEEDED, "was already gone from the cluster"
+    return Effect.FAILED, "is part of an array: only all of it can be removed"
+
+
 def obstacle(change: Change, shown: Job, records: Sequence[Job]) -> Verdict | None:
     """Returns why the change must not be sent for the job that the user saw as `shown`, or None."""
+    if not records and change.verb is Verb.REMOVE:
+        return _why_not_removed(records)
     if not records:
         return (Effect.NOT_NEEDED if change.verb is Verb.CANCEL else Effect.FAILED), "had left the queue"
     is_array_now = shown.raw_id == shown.id and any(job.array_id for job in records)
@@ -163,6 +182,12 @@ def result(change: Change, shown: Job, before: Sequence[Job], after: Sequence[Jo
         return _requeued(affected(change.verb, shown, before), after)
     if change.verb is Verb.CANCEL:
         return _cancelled(before, after)
+    if change.verb is Verb.REMOVE and all(
+        job.is_deleted or not is_same_job_later(shown, job) for job in after
+    ):
+        return Effect.DONE, "removed"
+    if change.verb is Verb.REMOVE:
+        return Effect.UNDER_WAY, "is being removed"
     if change.verb is Verb.SIGNAL:
         return Effect.DONE, f"was sent SIG{change.signal}"
     if change.verb is Verb.DROP_DEPENDENCY and not any(job.never_starts for job in after):
@@ -232,6 +257,8 @@ async def act(cluster: Cluster, change: Change, shown: Sequence[Job]) -> list[Ou
     await cluster.connect()
     before = await _records_by_id(cluster, [job.id for job in shown])
     verdicts = {job.id: verdict for job in shown if (verdict := obstacle(change, job, before[job.id]))}
+    if forgets(cluster, change.verb):
+        verdicts = await _awaiting_pulls(cluster, shown) | verdicts
     batches: dict[Change, list[Job]] = {}
     for job in shown:
         if job.id not in verdicts:
@@ -243,7 +270,28 @@ async def act(cluster: Cluster, change: Change, shown: Sequence[Job]) -> list[Ou
     verdicts |= await _confirm(cluster, change, accepted, before)
     if change.verb is Verb.REQUEUE:
         await cluster.runs.pull_again(list(accepted.values()))
-    return [Outcome(job.ref, *verdicts[job.id]) for job in shown]
+    outcomes = [Outcome(job.ref, *verdicts[job.id]) for job in shown]
+    if forgets(cluster, change.verb):
+        await cluster.store.forget(removed(shown, outcomes))
+    return outcomes
+
+
+def forgets(cluster: Cluster, verb: Verb) -> bool:
+    """Whether the verb also drops a job from this machine. Not where its record is the way to its log."""
+    return verb is Verb.REMOVE and not isinstance(cluster.scheduler, RelaysLogs)
+
+
+def removed(shown: Sequence[Job], outcomes: Sequence[Outcome]) -> list[Job]:
+    """Returns the whole jobs that the cluster no longer has, after a removal with these outcomes."""
+    gone = {outcome.ref for outcome in outcomes if outcome.effect in (Effect.DONE, Effect.NOT_NEEDED)}
+    return [job for job in shown if job.ref in gone and not in_array(job.id)]
+
+
+async def _awaiting_pulls(cluster: Cluster, jobs: Sequence[Job]) -> dict[str, Verdict]:
+    """Returns a refusal for each job whose results could not be pulled once it is forgotten."""
+    refusal = (Effect.FAILED, "still has results to pull: the app or `slurmtui watch` pulls them")
+    parts = zip(jobs, await cluster.runs.parts_of(jobs), strict=True)
+    return {job.id: refusal for job, part in parts if part and part.pull is PullState.TO_PULL}
 
 
 async def _send(cluster: Cluster, change: Change, job_ids: Sequence[str]) -> dict[str, Verdict]:

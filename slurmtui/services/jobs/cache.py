@@ -205,6 +205,15 @@ class JobCache:
         if (known := self._match(job)) and known.start == job.start:
             self._put(replace(known, cause=job.cause), known)
 
+    def forget(self, job: Job) -> None:
+        """Drops every record of a job or a whole array that has been removed."""
+        for known in self.tasks_of(job.id) or self._with_id(job.id):
+            if is_same_job(known, job):
+                self._drop(known)
+                self._lookups.pop(known.id, None)
+        self._lookups.pop(job.id, None)
+        self.set_other_tasks(job.id, [])
+
     def _with_accounted_command(self, job: Job) -> Job:
         """Returns a newly listed job with its arguments, if history had it first."""
         past = self._unconfirmed.get(job.id)

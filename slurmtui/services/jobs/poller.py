@@ -70,6 +70,11 @@ class Poller:
         self._cache.enter_cause(job)
         self._history.changed.set()
 
+    def forget(self, job: Job) -> None:
+        """Publishes the jobs without one that has been removed."""
+        self._cache.forget(job)
+        self._history.changed.set()
+
     def take_changes(self) -> dict[str, Job | None] | None:
         """Returns the changed jobs by id, or None unless the last poll succeeded and is fully entered."""
         is_sound = self.snapshot.health is Health.LIVE and not self._entering_queue

@@ -17,7 +17,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from slurmtui.base.text import counted, decode, encode, first_few
-from slurmtui.errors import ActionFailed, NotFound
+from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job import State
 from slurmtui.model.job_id import task_ranges
@@ -73,6 +73,20 @@ async def clean_up(cluster: Cluster, run: Run, workdir: str, last_pull: Transfer
             if tag := snapshot_tag(all_parts, folder):
                 messages += await _clean_up_snapshot(cluster, run, all_parts, folder, tag, last_pull)
         return messages
+
+
+async def remove_unused(cluster: Cluster, run: Run, parts: Sequence[Part]) -> str | None:
+    """Removes the snapshot of a submit that made no job on the cluster. Returns a message if any stays."""
+    location = f"{cluster.name}:{parts[0].workdir}"
+    # Logging in again could ask for a one-time code.
+    if not cluster.connected:
+        return f"Its code stays in {location}, as the connection is lost"
+    try:
+        # Nothing was pulled from it, so only the upload proves anything.
+        left = await _remove_proven(cluster, replace(run, results=None), parts[0].submit, parts)
+    except SlurmtuiError as error:
+        return f"Its code stays in {location}: {error.title}"
+    return f"Kept {counted(len(left), 'file')} in {location} that it did not upload" if left else None
 
 
 def _sent_to(cluster: Cluster, parts: Sequence[Part]) -> list[Part]:
@@ -252,7 +266,7 @@ def _safe_digests(
         uploaded = uploads.get(name)
         if uploaded and (entry.link_target is not None or uploaded.size == entry.size):
             safe[name] = {uploaded.digest}
-        for copy in copies(run, parts, name):
+        for copy in copies(run, parts, name) if run.results else ():
             with suppress(OSError):
                 if digest := _flushed_digest(copy, entry, real):
                     safe.setdefault(name, set()).add(digest)

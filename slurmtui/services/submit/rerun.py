@@ -42,6 +42,8 @@ class Rerun(Struct, frozen=True, kw_only=True):
     failed: tuple[int, ...] = ()
     """The tasks that have ended and are not known to have completed."""
     failed_summary: str = ""
+    active: int = 0
+    """How many of its tasks are still pending or running. A job that is no array counts as one."""
     is_an_array: bool = False
     more: Resources | None = None
     proposal: str = ""
@@ -64,6 +66,16 @@ class Rerun(Struct, frozen=True, kw_only=True):
     def needs_upload(self) -> bool:
         """Whether new code needs a new snapshot. A new script alone does not."""
         return bool(self.all_changes.files or self.lost_snapshot)
+
+    def second_copy(self, origin: RerunSource, *, only_failed: bool) -> str:
+        """Returns a warning if the rerun repeats what has not ended, else an empty text."""
+        if not self.active or (only_failed and self.failed):
+            return ""
+        what = f"{self.job.ref} is still {self.job.state.lower()}"
+        if self.is_an_array and self.job.task is None:
+            what = f"{self.job.ref} still has {counted(self.active, 'active task')}"
+        where = "" if origin.uploads else " in the same folder, where they may overwrite each other's files"
+        return f"{what}, so this starts a second copy{where}."
 
     def check_code(self, *, new_code: bool) -> None:
         """Raises if it cannot be rerun with the new code, or with the same."""
@@ -168,6 +180,7 @@ async def prepare_rerun(resolved: ResolvedJob) -> Rerun:
         tasks=tuple(sorted(asked or ())),
         failed=tuple(sorted(failed)),
         failed_summary=describe_failures(Counter(failed.values())),
+        active=_count_active(records, asked),
         is_an_array=bool(records[0].array_id),
         more=more,
         proposal=proposal,
@@ -198,6 +211,11 @@ def failed_tasks(records: Sequence[Job], asked: set[int] | None) -> dict[int, St
     return {
         index: job.state for job in ended for index in _indexes_of(job) if asked is None or index in asked
     }
+
+
+def _count_active(records: Sequence[Job], asked: set[int] | None) -> int:
+    active = [job for job in records if job.active]
+    return len(asked.intersection(_indexes_of(*active))) if asked else sum(job.task_count for job in active)
 
 
 def describe_failures(counts: Counter[State]) -> str:

@@ -121,12 +121,16 @@ class Submitter:
         may_upload: Callable[[str], Awaitable[bool]] = _never,
         may_make: Callable[[MissingWorkdir], Awaitable[bool]] = _never,
         may_replace: Callable[[NameTaken], Awaitable[bool]] = _never,
+        replaces: bool = False,
+        on_wait: Callable[[str], None] = lambda _: None,
         accepted: Callable[[SubmitResult], None] = lambda _: None,
         owed: PullState = PullState.TO_PULL,
     ) -> None:
         """`may_upload` is asked about unusually large code, and `may_make` about a missing folder.
 
-        `owed` says who may pull the results.
+        `replaces` first deletes the jobs of its name, where the scheduler can, and `on_wait` is told what
+        that waits for. Without it, `may_replace` is asked if the name is taken. `owed` says who may pull
+        the results.
         """
         self.clusters = clusters
         self.submit_results: list[SubmitResult] = []
@@ -142,6 +146,8 @@ class Submitter:
         self._may_make = may_make
         self._source = Source()
         self._may_replace = may_replace
+        self._replaces = replaces
+        self._on_wait = on_wait
         self._accepted = accepted
         self._pull_state = owed
         self._store = clusters[0].runs.store
@@ -379,12 +385,17 @@ class Submitter:
             await self._store.save(self.parts[index])
 
     async def _call_scheduler(self, cluster: Cluster, submission: Submission) -> SubmitResult:
-        try:
-            return await cluster.scheduler.submit(submission)
-        except NameTaken as taken:
-            if not (isinstance(cluster.scheduler, Replaces) and await self._may_replace(taken)):
-                raise
-            return await cluster.scheduler.replace(submission)
+        scheduler = cluster.scheduler
+        if not isinstance(scheduler, Replaces):
+            return await scheduler.submit(submission)
+        # A later part would replace the first.
+        if not self._replaces or any(result.cluster == cluster.name for result in self.submit_results):
+            try:
+                return await cluster.scheduler.submit(submission)
+            except NameTaken as taken:
+                if not await self._may_replace(taken):
+                    raise
+        return await scheduler.replace(submission, self._on_wait)
 
     async def _give_up(self, error: SlurmtuiError) -> None:
         """Records which parts will never be sent, and adds those that were to the error."""
@@ -393,6 +404,7 @@ class Submitter:
                 part if part.is_resolved else replace(part, sent=SubmitState.NEVER) for part in self.parts
             ]
             await self._store.save(*self.parts)
+            await self._remove_unused_code(error)
         if self.submit_results:
             sent = ", ".join(result.ref for result in self.submit_results)
             done = f"The first {len(self.submit_results)} of {len(self.parts)} parts were submitted: {sent}"
@@ -400,6 +412,19 @@ class Submitter:
             error.hint = (
                 error.hint if self.is_uncertain else "Cancel those before you submit the whole sweep again."
             )
+
+    async def _remove_unused_code(self, error: SlurmtuiError) -> None:
+        """Removes the code that was uploaded for parts that made no job. The error says what stays."""
+        if not self._run or not self._uploaded:
+            return
+        from slurmtui.services.runs.clean_up import remove_unused
+
+        for cluster in self._uploaded:
+            parts = [part for part in self.parts if part.cluster == cluster.name]
+            if all(part.sent is SubmitState.NEVER for part in parts) and (
+                kept := await remove_unused(cluster, self._run, parts)
+            ):
+                error.detail = f"{error.detail}\n{kept}".strip()
 
     async def _write_records(self) -> None:
         """Leaves the run's record on each cluster that got a job, for the user's other machines."""

@@ -13,6 +13,7 @@ _LABELS = {
     "rerun": "Rerun",
     "cure": "Fix",
     "hold": "Hold",
+    "remove": "Remove",
     "time_limit": "Time limit",
     "info": "Info",
     "plot": "Plot",
@@ -27,6 +28,7 @@ _LABELS = {
 }
 _VERBS = {
     "hold": Verb.HOLD,
+    "remove": Verb.REMOVE,
     "requeue": Verb.REQUEUE,
     "signal": Verb.SIGNAL,
     "time_limit": Verb.SET_TIME_LIMIT,
@@ -36,6 +38,7 @@ _MARK_HINTS: Hints = (
     *(("back", "Unmark"), ("cancel", "Cancel"), ("plot", "Compare"), ("diff", "Diff")),
     ("hold", "Hold/release"),
     *(("requeue", "Requeue"), ("signal", "Signal"), ("time_limit", "Time limit"), ("copy", "Copy ids")),
+    ("remove", "Remove"),
 )
 _WIDE = 100
 
@@ -66,7 +69,11 @@ def mark_hints(clusters: Sequence[Cluster]) -> Hints:
 
 def row_hints(job: Job, cluster: Cluster) -> Hints:
     """Returns the hints for what can be done with a job in its state."""
-    actions = (name for name in _actions_for(job) if _can_do(cluster, name))
+    actions = (
+        name
+        for name in _actions_for(job)
+        if _can_do(cluster, name) and not (name == "remove" and job.is_deleted)
+    )
     return tuple((name, "Release" if name == "hold" and job.held else _LABELS[name]) for name in actions)
 
 
@@ -87,8 +94,8 @@ def _actions_for(job: Job) -> tuple[str, ...]:
         case State.SUSPENDED | State.UNKNOWN:
             return ("cancel", "info", "log", "files", "plot")
         case State.COMPLETED | State.CANCELLED:
-            return ("rerun", "info", "plot", "files", "log", "usage")
-    return ("rerun", "info", "last_error", "plot", "log", "files", "usage")
+            return ("rerun", "info", "plot", "files", "log", "usage", "remove")
+    return ("rerun", "info", "last_error", "plot", "log", "files", "usage", "remove")
 
 
 def _labelled(*actions: str) -> Hints:

@@ -242,6 +242,9 @@ class JobsView(JobsScreen, inherit_bindings=False):
     def action_requeue(self) -> None:
         self._changes.requeue(self._chosen, self._table.named(self.grid.current))
 
+    def action_remove(self) -> None:
+        self._changes.offer(Change(Verb.REMOVE), self._chosen)
+
     def action_signal(self) -> None:
         self._changes.signal(self._chosen)
 

@@ -99,6 +99,7 @@ class SubmitForm(Dialog[Submitter]):
         self._rows = {field: FormRow(field) for field in LAYOUT}
         self._script, self._result = ScriptView(), Static(id="result")
         self._tag = new_tag()
+        self._waiting_for = ""
         self._requested = Resources()
         self._busy = self._has_tried = False
         self._warned_of: dict[str, str] = {}
@@ -319,8 +320,12 @@ class SubmitForm(Dialog[Submitter]):
             self._workspace.config.download_dir,
             may_upload=self._may_upload,
             may_replace=self._may_replace,
+            on_wait=self._note_wait,
         )
         await self._submit(submitter, planned)
+
+    def _note_wait(self, text: str) -> None:
+        self._waiting_for = f"{text}."
 
     async def _may_make(self, missing: MissingWorkdir) -> bool:
         question = ConfirmLater("Create the folder?", f"{missing.title}.", "Create", "Not now")
@@ -340,12 +345,13 @@ class SubmitForm(Dialog[Submitter]):
             done = (
                 f"Uploading the code: {format_size(upload.done_bytes)} of {format_size(upload.total_bytes)}."
                 if upload
-                else ""
+                else self._waiting_for
             )
             self._show_status(
                 line(f"{done or 'Submitting…'} This stays open until the cluster answers.", "muted")
             )
 
+        self._waiting_for = ""
         show_progress()
         timer = self.set_interval(0.3, show_progress)
         try:

@@ -160,10 +160,12 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
             what = failed if self._only_failed else f"All {self._task_count:,} tasks of {what}"
         command = origin.submission.as_words
         shown = f"{command[:_LONGEST_COMMAND]}…" if len(command) > _LONGEST_COMMAND else command
+        second_copy = rerun.second_copy(origin, only_failed=self._only_failed)
         parts = [
-            line(what, bold=True) + line(", which is still active" if rerun.job.active else "", "warning"),
+            line(what, bold=True),
             line("In    ", "muted") + line(origin.place),
             line("With  ", "muted") + line(shown),
+            *([line(second_copy, "warning")] if second_copy else []),
             *(line(warning, "muted") for warning in rerun.warnings),
             *self._code_lines(rerun),
             *([line(rerun.proposal, "warning")] if rerun.proposal else []),

@@ -14,14 +14,10 @@ from slurmtui.errors import NotFound
 from slurmtui.model.job import ACTIVE_STATES, State, combined_state
 from tests.sandbox import wait_until
 from tests.support.inside import fetch, fetch_as, forwarding
+from tests.support.kubernetes_site import DATA
 from tests.support.terminal import Terminal
 
 pytestmark = pytest.mark.long
-
-DATA = {
-    "pod": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]},
-    "container": {"volumeMounts": [{"name": "data", "mountPath": "/data"}], "workingDir": "/data"},
-}
 
 
 async def test_every_job_has_its_real_state_and_reason_from_one_call(team):

@@ -13,6 +13,7 @@ from slurmtui.schedulers.kubernetes.manifest import to_yaml
 from slurmtui.schedulers.kubernetes.volumes import RELAYED_LOGS
 from slurmtui.services.submit.submitter import SubmitRequest, Submitter
 from tests.sandbox.kubernetes import GPU_TYPE
+from tests.support.kubernetes_site import DATA
 from tests.support.twins import files_under
 
 pytestmark = pytest.mark.long
@@ -60,6 +61,7 @@ def test_a_manifest_goes_in_as_it_is_and_replaces_only_when_told(team):
 
     followed = laptop.run("submit", manifest_file(team, "second"), "--replace", "--follow")
     assert followed.stdout == "k:hello\nsecond\n"
+    assert "Waiting for 1 pod of k:hello to stop" in followed.stderr
     assert sorted(job["state"] for job in laptop.json("jobs")) == ["CANCELLED", "COMPLETED"]
 
     job = team.manifest("other", "true")
@@ -186,7 +188,8 @@ async def test_a_submit_whose_answer_is_lost_makes_one_job(team, monkeypatch, se
 
 
 async def test_the_app_submits_replaces_browses_suspends_and_survives_an_outage(team):
-    file = team.job_file("train", "echo >>runs; echo run $(wc -l <runs); sleep 600")
+    job = team.manifest("train", "echo >>runs; echo run $(wc -l <runs); sleep 600", **DATA)
+    file = team.laptop.file("train.yaml", to_yaml(job))
 
     async def submit(user):
         await user.press("s")
@@ -198,7 +201,7 @@ async def test_the_app_submits_replaces_browses_suspends_and_survives_an_outage(
 
     async with team.laptop.app() as user:
         await submit(user)
-        await user.see("Submitted k:train-")
+        await user.see("Submitted k:train")
         await user.see("run 1")
         assert RELAYED_LOGS not in user.screen
         await submit(user)

@@ -30,7 +30,8 @@ CLIENT = {
     "attach": "(ref, /, *more)",
     "close": "()",
     "clusters": None,
-    "submit": "(job, *, cluster=None, workdir=None, arguments=(), native_options=(), allow_large_code=False)",
+    "submit": "(job, *, cluster=None, workdir=None, code=None, arguments=(), native_options=(), "
+    "allow_large_code=False, replace=False)",
 }
 JOB = {
     "cancel": "()",

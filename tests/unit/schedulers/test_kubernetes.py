@@ -129,7 +129,7 @@ def test_tasks_keep_their_outcome_when_their_pods_are_gone_and_a_namesakes_pod_i
     (workload,) = workloads_of(
         parse_jobs_and_pods(json.dumps({"kind": "List", "items": [job, pod]}).encode())
     )
-    assert [(each.id, each.state) for each in records_of(workload, "k", "gpu", 0)] == [
+    assert [(each.id, each.state) for each in records_of(workload, "k", KubernetesConfig(), 0)] == [
         ("a_0", State.COMPLETED),
         ("a_1", State.FAILED),
         ("a_2", State.COMPLETED),

@@ -59,6 +59,7 @@ async def test_the_table_is_true(name, offline_laptop):
     assert {row: {cell.startswith("yes")} for row, cell in column("What each supports", name).items()} == {
         "Cancel": can(Verb.CANCEL),
         "Hold and release": can(Verb.HOLD, Verb.RELEASE),
+        "`rm` of a finished job": can(Verb.REMOVE),
         "Requeue, signal, change walltime or dependencies": can(
             Verb.REQUEUE, Verb.SIGNAL, Verb.SET_TIME_LIMIT, Verb.DROP_DEPENDENCY
         ),
