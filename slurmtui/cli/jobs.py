@@ -4,7 +4,6 @@ import time
 from typing import TYPE_CHECKING
 
 import click
-from msgspec.structs import replace
 
 from slurmtui.base.units import format_age, format_duration, format_time, parse_window
 from slurmtui.cli.invocation import cluster_option, finish, json_option, run
@@ -32,35 +31,20 @@ if TYPE_CHECKING:
 @json_option
 def jobs(since: str, filter_text: str, offline: bool, as_data: bool) -> None:
     """List pending, running and recently finished jobs."""
-    from slurmtui.services.jobs.filter import JobFilter
+    from slurmtui.services.jobs.listing import list_jobs
 
     window = parse_window(since)
-
-    async def work(workspace: "Workspace") -> tuple[JobFilter, list[Snapshot]]:
-        job_filter = JobFilter(filter_text, workspace.run_notes.of)
-        snapshots = await _take_snapshots(workspace, window, offline=offline)
-        # After the listing, which brings the notes of other machines.
-        if job_filter:
-            await workspace.run_notes.load()
-        return job_filter, snapshots
-
-    job_filter, snapshots = run(work)
+    snapshots = run(
+        lambda workspace: list_jobs(
+            workspace, workspace.require_clusters(), window, filter_text, offline=offline
+        )
+    )
     for snapshot in snapshots:
         if offline:
             warn(_age_of(snapshot))
         elif isinstance(error := snapshot.error, Unreachable):
             error.hint += "\n`slurmtui jobs --offline` lists the jobs as they were last seen."
-    matching = [replace(snapshot, jobs=tuple(job_filter.select(snapshot.jobs))) for snapshot in snapshots]
-    finish(print_jobs(matching, as_data=as_data))
-
-
-async def _take_snapshots(workspace: "Workspace", window: int, *, offline: bool) -> list[Snapshot]:
-    import asyncio
-
-    from slurmtui.services.jobs.lookup import load_snapshot, take_snapshot
-
-    take = load_snapshot if offline else take_snapshot
-    return await asyncio.gather(*(take(cluster, window) for cluster in workspace.require_clusters()))
+    finish(print_jobs(snapshots, as_data=as_data))
 
 
 def _age_of(snapshot: Snapshot) -> str:

@@ -8,7 +8,7 @@ import click
 
 from slurmtui.cli.invocation import cluster_option, finish, json_option, run
 from slurmtui.cli.output import print_data, print_json, print_notes, print_table, show_progress, warn
-from slurmtui.errors import ActionFailed, NotFound, UsageError
+from slurmtui.errors import NotFound, UsageError
 
 if TYPE_CHECKING:
     from slurmtui.services.metrics.collector import MetricsCollector
@@ -68,19 +68,21 @@ def metrics(
     from slurmtui.services.metrics import compare as tables
     from slurmtui.services.metrics.compare import save_table
     from slurmtui.services.metrics.reader import Source
+    from slurmtui.services.metrics.report import metrics_to_show
 
     _refuse_conflicts(click.get_current_context().params)
     asked, is_ranking = (picked, False) if ranked is None else ((ranked,), True)
     source = Source(path, stderr)
     collector, sweep_notes = run(lambda space: _collect(space, jobs, source, asked, is_ranking, as_named))
-    wanted = _metrics_to_show(collector, asked, is_ranking)
-    _refuse_unknown(collector, wanted, over)
+    wanted = metrics_to_show(
+        collector, asked, over, is_ranking=is_ranking, hint="Try --stderr, or --from FILE."
+    )
     name_notes = [
         f"Using {full} for {name}" for name, full in zip(asked, wanted, strict=False) if name != full
     ]
     notes = collector.notes + name_notes + sweep_notes
     if is_ranking:
-        ranked_groups, ranking_notes = _rank(collector, wanted[0], over, best, by == "best")
+        ranked_groups, ranking_notes = _rank(collector, wanted[0], over, best, by)
         data = tables.ranking_json(ranked_groups)
         table, rows = tables.ranking(ranked_groups), tables.ranking_rows(ranked_groups, wanted[0])
         notes += ranking_notes
@@ -114,44 +116,19 @@ def _refuse_conflicts(given: Mapping[str, Any]) -> None:
         raise UsageError("--json cannot be used with --csv or --output", hint="Choose one format.")
 
 
-def _metrics_to_show(collector: "MetricsCollector", asked: Sequence[str], is_ranking: bool) -> list[str]:
-    """Returns the metrics' full names. Raises if there are none, or if a ranking would be partial."""
-    from slurmtui.services.metrics.ranking import why_not_ranked
-
-    if not (names := collector.names):
-        error = collector.why_empty
-        error.hint += "" if collector.source.file or collector.problems else "\nTry --stderr, or --from FILE."
-        raise error
-    wanted = [_full_name(name, collector) for name in asked] or names
-    if is_ranking and (refusal := why_not_ranked(collector, wanted[0])):
-        raise refusal
-    return wanted
-
-
-def _refuse_unknown(collector: "MetricsCollector", wanted: Sequence[str], over: Sequence[str]) -> None:
-    """Raises for a metric or a parameter that no job has."""
-    from slurmtui.base.text import suggest
-
-    parameters = {name: None for reading in collector.readers for name, _ in reading.job.parameters or ()}
-    for kind, given, known in (("metric", wanted, collector.names), ("parameter", over, list(parameters))):
-        if unknown := [name for name in given if name not in known]:
-            hint = suggest(unknown[0], known) if known else "Only a job file's sweep has parameters."
-            raise UsageError(f'There is no {kind} "{unknown[0]}"', hint=hint)
-
-
 def _rank(
-    collector: "MetricsCollector", metric: str, over: Sequence[str], best: str | None, by_best: bool
+    collector: "MetricsCollector", metric: str, over: Sequence[str], best: str | None, by: str | None
 ) -> tuple[list["RankedGroup"], list[str]]:
     """Returns the configurations, best first, and the notes on that ranking."""
-    from slurmtui.services.metrics.compare import higher_is_better, rank
+    from slurmtui.services.metrics.compare import higher_is_better
     from slurmtui.services.metrics.ranking import tasks_without
+    from slurmtui.services.metrics.report import rank_all
 
-    highest_first = best == "highest" if best else higher_is_better(metric)
-    groups, notes = collector.groups([metric], over, not_started=True), tasks_without(collector, metric)
+    notes = tasks_without(collector, metric)
     if not best:
-        first, other = ("highest", "lowest") if highest_first else ("lowest", "highest")
+        first, other = ("highest", "lowest") if higher_is_better(metric) else ("lowest", "highest")
         notes.append(f"The {first} {metric} is first; --best {other} reverses the order")
-    return rank(groups, metric, highest_first=highest_first, by_best=by_best), notes
+    return rank_all(collector, metric, over, best, by), notes
 
 
 def _exit_code(collector: "MetricsCollector", wanted: Sequence[str], is_ranking: bool) -> int:
@@ -159,22 +136,6 @@ def _exit_code(collector: "MetricsCollector", wanted: Sequence[str], is_ranking:
     codes = [problem.exit_code for problem in collector.problems if not isinstance(problem, NotFound)]
     lacks_values = not is_ranking and (collector.unknown or collector.unclear.keys() & set(wanted))
     return max([*codes, 1 if lacks_values else 0])
-
-
-def _full_name(asked: str, collector: "MetricsCollector") -> str:
-    """Returns the full name of the one metric that ends in `asked`, if none is called just that."""
-    from slurmtui.services.metrics.series import names_for
-
-    names, unclear = collector.names, collector.unclear
-    found = names_for(asked, [*names, *(name for name in unclear if name not in names)])
-    if len(found) > 1:
-        raise UsageError(f'"{asked}" can mean several metrics', hint=f"Name one of {', '.join(found)}.")
-    if found and found[0] not in names:
-        raise ActionFailed(
-            f"{found[0]} was left out: {unclear[found[0]]}",
-            hint="Have the job print each metric under a name of its own, with a decimal point.",
-        )
-    return found[0] if found else asked
 
 
 async def _collect(
@@ -187,8 +148,8 @@ async def _collect(
 ) -> tuple["MetricsCollector", list[str]]:
     """Reads the jobs' metrics. Returns the collector, and notes on jobs of their runs that were not named."""
     from slurmtui.services.jobs.lookup import all_found, find_jobs
-    from slurmtui.services.metrics.collector import POINTS_TO_PRINT, MetricsCollector
     from slurmtui.services.metrics.ranking import latest_of_each_task
+    from slurmtui.services.metrics.report import read_whole
 
     found = all_found(await find_jobs(workspace, references))
     by_job, notes = await latest_of_each_task(workspace, found, whole_runs=is_ranking, as_named=as_named)
@@ -198,23 +159,13 @@ async def _collect(
     if not is_ranking and count < max(sweeps, default=0):
         notes.append(f"These are {count:,} of the sweep's {max(sweeps):,} tasks")
 
-    def changed() -> None:
+    def on_change(collector: "MetricsCollector") -> None:
         show_progress(f"Reading {collector.progress:.0%}")
 
-    collector = MetricsCollector(
-        workspace,
-        jobs,
-        source,
-        changed,
-        points=POINTS_TO_PRINT,
-        whole=True,
-        wanted=wanted,
-    )
     try:
-        await collector.read()
+        return await read_whole(workspace, jobs, source, wanted, on_change), notes
     finally:
         show_progress("")
-    return collector, notes
 
 
 @click.command()

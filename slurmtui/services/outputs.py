@@ -30,6 +30,16 @@ async def placeholders(cluster: Cluster, job: Job) -> dict[str, str]:
     return values | ({"task": task} if task else {}) | dict(job.parameters or ())
 
 
+def task_values(run: Run, part: Part, index: int | None) -> dict[str, str]:
+    """Returns the values of `{out}` and the parameters in the paths of one task's results."""
+    assert run.results
+    number, sweep = part.number_of(index), run.sweep
+    values = sweep.values_of(index + part.share.offset) if sweep and part.share and index is not None else ()
+    return dict(values) | {
+        OUT: f"{run.results.out_stem}{part.job_id}" + ("" if number is None else f"/{number}")
+    }
+
+
 async def own_out(cluster: Cluster, job: Job) -> str | None:
     """Returns the path of a task's `{out}`, or None if it is no task or there is no such folder."""
     if job.workdir and task_index(job.id) is not None:

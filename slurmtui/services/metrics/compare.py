@@ -229,10 +229,10 @@ def ranking_json(ranked: Sequence[RankedGroup]) -> list[dict[str, object]]:
     return [
         _group_json(entry.group)
         | {
-            "value": _finite(entry.value.mean),
-            "std": _finite(entry.value.spread),
-            "last": _finite(entry.last.mean),
-            "best": _finite(entry.best.mean),
+            "value": finite(entry.value.mean),
+            "std": finite(entry.value.spread),
+            "last": finite(entry.last.mean),
+            "best": finite(entry.best.mean),
             "best_task": entry.jobs[0].ref if entry.value.runs else None,
             "remarks": entry.remarks,
         }
@@ -246,9 +246,9 @@ def overview_json(groups: Sequence[Group], metrics: Sequence[str]) -> list[dict[
         _group_json(group)
         | {
             "metric": metric,
-            "last": _finite(mean_and_spread([series.last for series in all_series]).mean),
-            "lowest": _finite(mean_and_spread([series.lowest for series in all_series]).lowest),
-            "highest": _finite(mean_and_spread([series.highest for series in all_series]).highest),
+            "last": finite(mean_and_spread([series.last for series in all_series]).mean),
+            "lowest": finite(mean_and_spread([series.lowest for series in all_series]).lowest),
+            "highest": finite(mean_and_spread([series.highest for series in all_series]).highest),
             "points": sum(series.count for series in all_series),
         }
         for group in groups
@@ -261,7 +261,7 @@ def _group_json(group: Group) -> dict[str, object]:
     return {"parameters": dict(group.parameters), "tasks": [member.job.ref for member in group.members]}
 
 
-def _finite(value: float | None) -> float | None:
+def finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
 
 

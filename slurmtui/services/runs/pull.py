@@ -20,13 +20,13 @@ from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group, task_ranges
 from slurmtui.model.run import Part, PullState, Run, SubmitState
-from slurmtui.model.spec import OUT, fill_in, names_in
+from slurmtui.model.spec import fill_in, names_in
 from slurmtui.model.transfer import TransferReport
 from slurmtui.schedulers.base import HistoryDown
 from slurmtui.services.cluster import Cluster, cluster_of
 from slurmtui.services.jobs.lookup import ResolvedJob, describe_each
 from slurmtui.services.logs.locate import locate
-from slurmtui.services.outputs import folder_apart, local_folder
+from slurmtui.services.outputs import folder_apart, local_folder, task_values
 from slurmtui.services.run_progress import pull_lock
 from slurmtui.services.runs.clean_up import clean_up, real_paths
 from slurmtui.services.runs.earlier_results import out_of, set_aside
@@ -290,13 +290,7 @@ class ResultsPull:
     ) -> tuple[Part, list[str]]:
         """Returns the first of the attempts that has paths for the pattern, and those paths."""
         part, *earlier = attempts
-        number, sweep = part.number_of(index), self.run.sweep
-        values = (
-            dict(sweep.values_of(index + part.share.offset))
-            if sweep and part.share and index is not None
-            else {}
-        )
-        values[OUT] = f"{self.results.out_stem}{part.job_id}" + ("" if number is None else f"/{number}")
+        values = task_values(self.run, part, index)
         try:
             if re.search(r"[*?[]", pattern):
                 escaped = {name: glob.escape(value) for name, value in values.items()}

@@ -50,6 +50,8 @@ class Rerun(Struct, frozen=True, kw_only=True):
     """Says what `more` is, and why."""
     others: "tuple[Rerun, ...]" = ()
     """The other jobs of its run whose failed tasks are rerun with its own."""
+    repeats_others: bool = False
+    """Whether all their tasks are, failed or not."""
     changes: CodeChanges = CodeChanges()
     gone: NoWorkdir | None = None
     """Why it cannot run in its snapshot again, if that has been cleaned up or deleted."""
@@ -66,6 +68,11 @@ class Rerun(Struct, frozen=True, kw_only=True):
     def needs_upload(self) -> bool:
         """Whether new code needs a new snapshot. A new script alone does not."""
         return bool(self.all_changes.files or self.lost_snapshot)
+
+    @property
+    def can_upload_the_same(self) -> bool:
+        """Whether its snapshot is lost and nothing has changed, so that a new upload is the same code."""
+        return bool(self.lost_snapshot and not self.all_changes and not self.all_changes.unknown)
 
     def second_copy(self, origin: RerunSource, *, only_failed: bool) -> str:
         """Returns a warning if the rerun repeats what has not ended, else an empty text."""
@@ -126,7 +133,9 @@ class Rerun(Struct, frozen=True, kw_only=True):
             source=self.changes.source,
             uploads=new_code and self.needs_upload,
             others=tuple(
-                other.origin(only_failed=True, more=more, options=options, new_code=new_code)
+                other.origin(
+                    only_failed=not self.repeats_others, more=more, options=options, new_code=new_code
+                )
                 for other in self.others
             ),
         )

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from slurmtui.base.text import counted, first_few
-from slurmtui.errors import ActionFailed
+from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.job import State
-from slurmtui.model.job_id import short_id
+from slurmtui.model.job_id import in_array, short_id
 from slurmtui.model.spec import Resources
 from slurmtui.services.jobs.lookup import ResolvedJob
 from slurmtui.services.runs.attempts import LatestAttempts, RerunInDoubt, find_latest
@@ -37,6 +37,21 @@ async def prepare_failed(workspace: Workspace, named: ResolvedJob) -> Rerun:
     rerun = _together([await prepare_rerun(job) for job in failed], failed)
     left_out = (f"Left out: {error.title}. {error.detail}".strip() for error in latest.unknown)
     return replace(rerun, warnings=(*rerun.warnings, *left_out))
+
+
+async def prepare_sweep(workspace: Workspace, named: Sequence[ResolvedJob], *, only_failed: bool) -> Rerun:
+    """Returns one rerun for a job, or for the arrays that one submit made."""
+    if named[1:]:
+        parts = [(await each.cluster.runs.parts_of(each.records[:1]))[0] for each in named]
+        submits = {part and part.submit for part in parts}
+        if None in submits or len(submits) > 1 or any(in_array(each.job_id) for each in named):
+            raise UsageError("These are not the arrays of one sweep", hint="Rerun each by itself.")
+    if only_failed:
+        return await prepare_failed(workspace, named[0])
+    first, *others = reruns = [await prepare_rerun(each) for each in named]
+    warnings = tuple(dict.fromkeys(text for each in reruns for text in each.warnings))
+    together = _together(reruns, named) if others else first
+    return replace(together, repeats_others=True, warnings=warnings)
 
 
 def _nothing_failed(named: ResolvedJob, latest: LatestAttempts) -> NothingFailed:
