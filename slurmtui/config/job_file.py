@@ -27,6 +27,7 @@ from slurmtui.model.spec import (
     Script,
     names_in,
     substitute,
+    sweep_variables,
 )
 
 JOB_FILE_VERSION = 1
@@ -105,7 +106,8 @@ class _JobFile(Struct, kw_only=True):
     name: str | None = None
     """The job's name, by default the file's."""
     command: str | None = None
-    """The shell command. `{NAME}` is a sweep's parameter, and `{out}` a folder for the task's output."""
+    """The shell command. `{NAME}` is a sweep's parameter, `{NAME.stem}` that without its folder and suffix,
+    and `{out}` a folder for the task's output."""
     script: str | None = None
     """A local batch script to run instead. It allows no `[environment]` or `[sweep]`."""
     remote_script: str | None = None
@@ -121,7 +123,7 @@ class _JobFile(Struct, kw_only=True):
     code: _Code | None = None
     """The job runs in an uploaded copy of your code."""
     sweep: WrittenSweep | None = None
-    """One task runs for each combination of the parameters, up to 100,000."""
+    """One task runs for each combination of a trial and the parameters, up to 100,000."""
     results: _Results | None = None
     """A path with `{out}` or a parameter is downloaded as each task ends, and any other at the end."""
     clusters: dict[str, _Cluster] = {}
@@ -393,8 +395,9 @@ def _check_placeholders(path: Path, spec: JobSpec) -> None:
                 else f"{{{min(unknown)}}} is not a parameter"
             )
             raise wrong_key(path, "results.pull", problem, "Name a path that the job writes.")
+    placeholders = sweep_variables(spec.sweep, spec.command) if spec.sweep else {}
     try:
-        substitute(spec.command, {name: name for name in (*parameters, OUT)})
+        substitute(spec.command, {name: name for name in (*placeholders, OUT)})
     except PlaceholderInQuotedHeredoc as error:
         problem = f"{{{error}}} is inside a quoted here-document"
         raise wrong_key(

@@ -1,4 +1,4 @@
-"""Reads the `[sweep]` of a job file (lists, globs and random draws), and expands a job file's globs."""
+"""Reads the `[sweep]` of a job file (trials, lists, globs and random draws), and expands globs."""
 
 import glob
 import itertools
@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, cast
 
 from msgspec import Meta, Struct
 
@@ -17,7 +17,7 @@ from slurmtui.model.spec import MAX_TASKS, OUT
 from slurmtui.model.sweep import Sweep, draw
 
 _Count = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
-_DRAWS: tuple[Literal["uniform", "log_uniform", "choice"], ...] = ("uniform", "log_uniform", "choice")
+_DRAWS = ("uniform", "log_uniform", "integers", "choice")
 
 
 def matching(pattern: str, folder: Path) -> Iterator[Path]:
@@ -70,7 +70,9 @@ class WrittenSweep(Struct, kw_only=True):
     """How many times the random parameters are drawn together."""
     seed: Annotated[int, Meta(ge=0, le=10**15)] = 0
     """The seed for those draws."""
-    parameters: dict[str, Any]
+    trials: list[Any] | None = None
+    """Combinations of your own, as in `[{ lr = 0.1, arch = "mlp" }, { lr = 0.3, arch = "cnn" }]`."""
+    parameters: dict[str, Any] = {}
     """A list of values, or a table with the keys below."""
 
 
@@ -81,6 +83,8 @@ class _Source(Struct, kw_only=True):
     """Random draws from `[low, high]`."""
     log_uniform: list[Any] | None = None
     """The same, on a logarithmic scale."""
+    integers: list[Any] | None = None
+    """Random whole numbers from `[low, high]`, both included."""
     choice: list[Any] | None = None
     """Random draws from a list."""
     count: _Count | None = None
@@ -91,24 +95,30 @@ class _Source(Struct, kw_only=True):
 
 def read_sweep(path: Path, written: WrittenSweep, root: Path) -> tuple[Sweep, tuple[str, ...]]:
     """Returns the sweep, and the files that its globs found, as paths from `root`."""
-    if not written.parameters:
-        raise wrong_key(path, "sweep.parameters", "is empty", "Add one, such as seed = [0, 1, 2].")
-    if len({name.replace("-", "_") for name in written.parameters}) < len(written.parameters):
+    trials = {} if written.trials is None else _trials(path, written.trials)
+    if not written.parameters and not trials:
+        hint = "Add one under [sweep.parameters], such as seed = [0, 1, 2], or give trials."
+        raise wrong_key(path, "sweep.parameters", "is empty", hint)
+    if both := trials.keys() & written.parameters.keys():
+        raise wrong_key(path, f"sweep.parameters.{min(both)}", "is also in the trials", "Keep one of them.")
+    names = [*trials, *written.parameters]
+    if len({name.replace("-", "_") for name in names}) < len(names):
         raise wrong_key(path, "sweep.parameters", "two names differ only in - and _", "Rename one.")
     parameters: dict[str, tuple[str, ...]] = {}
     together: list[str] = []
     files: list[str] = []
     for name, value in written.parameters.items():
         key = f"sweep.parameters.{name}"
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", name) or name == OUT:
-            hint = f"Use letters, digits, dashes and underscores, and not {OUT}, which is the task's folder."
-            raise wrong_key(path, key, "not a usable name", hint)
+        _check_name(path, key, name)
         source = to_schema(path, value, _Source, key) if isinstance(value, dict) else None
         if source is None:
             parameters[name] = plain_values(path, key, value)
         elif sum(getattr(source, kind) is not None for kind in ("files", *_DRAWS)) != 1:
             raise wrong_key(
-                path, key, "needs one source of values", "Give files, uniform, log_uniform or choice."
+                path,
+                key,
+                "needs one source of values",
+                "Give files, uniform, log_uniform, integers or choice.",
             )
         elif source.files is not None:
             parameters[name] = _files(path, f"{key}.files", source.files, root)
@@ -117,7 +127,7 @@ def read_sweep(path: Path, written: WrittenSweep, root: Path) -> tuple[Sweep, tu
             parameters[name] = _drawn(path, name, source, written)
             together += [] if source.count else [name]
         # After each parameter, so that a huge sweep is refused before more of it is built.
-        if Sweep(parameters, tuple(together)).task_count > MAX_TASKS:
+        if Sweep(parameters, tuple(together)).task_count * len(written.trials or [()]) > MAX_TASKS:
             problem = f"make more than {MAX_TASKS:,} tasks"
             raise wrong_key(path, "sweep.parameters", problem, "Use fewer values, or several job files.")
     if written.count and not together:
@@ -127,7 +137,52 @@ def read_sweep(path: Path, written: WrittenSweep, root: Path) -> tuple[Sweep, tu
             "no parameter is sampled at random",
             "Add one such as lr = { uniform = [0, 1] }, or remove it.",
         )
-    return Sweep(parameters, tuple(together), written.max_running), tuple(files)
+    return _times(trials, Sweep(parameters, tuple(together), written.max_running)), tuple(files)
+
+
+def _check_name(path: Path, key: str, name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", name) or name == OUT:
+        hint = f"Use letters, digits, dashes and underscores, and not {OUT}, which is the task's folder."
+        raise wrong_key(path, key, "not a usable name", hint)
+
+
+def _trials(path: Path, trials: list[Any]) -> dict[str, tuple[str, ...]]:
+    """Returns by name the value that each trial has."""
+    if not 0 < len(trials) <= MAX_TASKS:
+        problem = f"has more than {MAX_TASKS:,} trials" if trials else "is empty"
+        raise wrong_key(path, "sweep.trials", problem, f"Give 1 to {MAX_TASKS:,} trials.")
+    for number, trial in enumerate(trials):
+        key = f"sweep.trials[{number}]"
+        if not isinstance(trial, dict) or not trial:
+            raise wrong_key(path, key, "has no names and values", "Write each trial as { lr = 0.1 }.")
+        if odd := trial.keys() ^ trials[0].keys():
+            problem = f"is not in trial {0 if min(odd) in trial else number}"
+            hint = 'Give every trial the same names, with "" for a value that it does not use.'
+            raise wrong_key(path, f"sweep.trials.{min(odd)}", problem, hint)
+        for name, value in trial.items():
+            _check_name(path, f"{key}.{name}", name)
+            if isinstance(value, list | dict):
+                hint = 'Give a number or text, such as "64,64" for several.'
+                raise wrong_key(path, f"{key}.{name}", "not a plain value", hint)
+    return {
+        name: plain_values(path, f"sweep.trials.{name}", [trial[name] for trial in trials])
+        for name in trials[0]
+    }
+
+
+def _times(trials: dict[str, tuple[str, ...]], sweep: Sweep) -> Sweep:
+    """Returns the sweep run once for each trial. The trials change slowest, then what is drawn together."""
+    if not trials:
+        return sweep
+    # A sweep has one group of parameters that change in step, so the group lists each pair of the two.
+    drawn = {name: sweep.parameters[name] for name in sweep.drawn_together}
+    trial_count, draw_count = (max(map(len, group.values()), default=1) for group in (trials, drawn))
+    in_step = {
+        name: tuple(value for value in values for _ in range(draw_count)) for name, values in trials.items()
+    }
+    in_step |= {name: values * trial_count for name, values in drawn.items()}
+    others = {name: values for name, values in sweep.parameters.items() if name not in drawn}
+    return Sweep(in_step | others, tuple(in_step), sweep.max_running)
 
 
 def plain_values(path: Path, key: str, written: Any) -> tuple[str, ...]:
@@ -160,14 +215,25 @@ def _drawn(path: Path, name: str, source: _Source, sweep: WrittenSweep) -> tuple
             f"missing, and {name} is sampled at random",
             "Write count = 20 under [sweep].",
         )
-    if kind != "choice":
-        try:
-            low, high = map(float, among)
-        except ValueError:
-            low = high = math.nan
-        if not (low < high and math.isfinite(high - low) and (kind == "uniform" or low > 0)):
-            above = ", both above zero" if kind == "log_uniform" else ""
-            raise wrong_key(
-                path, key, "not a range", f"Write the lower number and then the higher{above}: [1e-5, 1e-2]."
-            )
-    return draw(kind, among, count, f"{sweep.seed if source.seed is None else source.seed} {name}")
+    seed = f"{sweep.seed if source.seed is None else source.seed} {name}"
+    if kind == "choice":
+        return draw("choice", among, count, seed)
+    if kind == "integers":
+        return tuple(map(str, draw("choice", cast(Any, _whole_numbers(path, key, among)), count, seed)))
+    try:
+        low, high = map(float, among)
+    except ValueError:
+        low = high = math.nan
+    if not (low < high and math.isfinite(high - low) and (kind == "uniform" or low > 0)):
+        above = ", both above zero" if kind == "log_uniform" else ""
+        raise wrong_key(
+            path, key, "not a range", f"Write the lower number and then the higher{above}: [1e-5, 1e-2]."
+        )
+    return draw("uniform" if kind == "uniform" else "log_uniform", among, count, seed)
+
+
+def _whole_numbers(path: Path, key: str, ends: tuple[str, ...]) -> range:
+    are_whole = len(ends) == 2 and all(re.fullmatch(r"-?[0-9]{1,15}", end) for end in ends)
+    if are_whole and (numbers := range(int(ends[0]), int(ends[1]) + 1)):
+        return numbers
+    raise wrong_key(path, key, "not a range", "Write the lowest whole number and then the highest: [1, 5].")

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,7 +20,8 @@ RESTART_WARNING = 120
 OUT = "out"
 """`{out}` in a command is the task's own folder."""
 
-_NAME = r"(?<!\$)\{(?P<name>[A-Za-z_][A-Za-z0-9_-]*)\}"
+_STEM = ".stem"
+_NAME = r"(?<!\$)\{(?P<name>(?P<base>[A-Za-z_][A-Za-z0-9_-]*)(?:\.stem)?)\}"
 _HEREDOC = r"(?<!<)<<-?[ \t]*(?P<quote>['\"\\]?)(?P<end>[A-Za-z_]\w*)['\"]?"
 _TOKENS = {
     "'": re.compile(rf"{_NAME}|'"),
@@ -113,13 +115,47 @@ class PlaceholderInQuotedHeredoc(ValueError):
 
 
 def names_in(command: str) -> set[str]:
-    """Returns the names of the `{name}` placeholders in the text."""
-    return set(re.findall(_NAME, command))
+    """Returns the names of the `{name}` and `{name.stem}` placeholders in the text."""
+    return {match["base"] for match in re.finditer(_NAME, command)}
+
+
+def placeholders_in(command: str) -> set[str]:
+    """Returns the text's placeholders as they are written, less their braces."""
+    return {match["name"] for match in re.finditer(_NAME, command)}
+
+
+class SweepVariable(NamedTuple):
+    """The shell variable of one placeholder. It has each of its values for `stride` tasks in a row."""
+
+    name: str
+    values: tuple[str, ...]
+    stride: int
+
+
+def sweep_variables(sweep: Sweep, command: str) -> dict[str, SweepVariable]:
+    """Returns by placeholder the variable of each parameter, and of each stem that the command uses."""
+    used, variables = placeholders_in(command), {}
+    for name, values in sweep.parameters.items():
+        word, stride = name.replace("-", "_"), sweep.stride(name)
+        variables[name] = SweepVariable(f"sweep_{word}", values, stride)
+        if name + _STEM in used:
+            variables[name + _STEM] = SweepVariable(f"sweepstem_{word}", tuple(map(_stem, values)), stride)
+    return variables
+
+
+def _stem(value: str) -> str:
+    return PurePosixPath(value).stem
 
 
 def fill_in(text: str, values: Mapping[str, str]) -> str:
     """Returns the text with values pasted in for its placeholders. Only for a path, which no shell reads."""
-    return re.sub(_NAME, lambda match: values.get(match["name"], match[0]), text)
+
+    def value(match: re.Match[str]) -> str:
+        if (found := values.get(match["base"])) is None:
+            return match[0]
+        return found if match["name"] == match["base"] else _stem(found)
+
+    return re.sub(_NAME, value, text)
 
 
 def substitute(command: str, variables: Mapping[str, str]) -> str:
@@ -161,7 +197,7 @@ def _heredoc(
         # It was a shift, as in $((1 << n)).
         return "", start
     body = command[start : closing.end()]
-    if opening["quote"] and (used := names_in(body) & variables.keys()):
+    if opening["quote"] and (used := placeholders_in(body) & variables.keys()):
         raise PlaceholderInQuotedHeredoc(min(used))
 
     def variable(match: re.Match[str]) -> str:

@@ -1,5 +1,6 @@
 """A submission to a scheduler, its result, and the clean-up of a batch script's text."""
 
+import posixpath
 import shlex
 from codecs import BOM_UTF8
 
@@ -10,6 +11,19 @@ from slurmtui.errors import UsageError
 
 # Slurm's own default limit (max_script_size).
 MAX_SCRIPT_BYTES = 4 * 1024 * 1024
+
+_INTERPRETERS = {".py": "python", ".r": "Rscript", ".jl": "julia", ".pl": "perl", ".rb": "ruby"}
+
+
+class NotABatchScript(UsageError):
+    """A program's source was submitted. `command` would run it in its own folder."""
+
+    def __init__(self, path: str, interpreter: str) -> None:
+        self.command = shlex.join([interpreter, posixpath.basename(path)])
+        super().__init__(
+            f"{path} is not a batch script, as it has no #! line",
+            hint=f'Submit a job.toml beside it that has: command = "{self.command}" and code.path = "."',
+        )
 
 
 class Submission(Struct, frozen=True, kw_only=True):
@@ -88,5 +102,7 @@ def normalize_script(script: bytes, name: str, *, may_be_native: bool = False) -
         return script
     script = script.lstrip()
     if not script.startswith(b"#!") or not script[2:].partition(b"\n")[0].strip():
+        if interpreter := _INTERPRETERS.get(posixpath.splitext(name)[1].lower()):
+            raise NotABatchScript(name, interpreter)
         raise UsageError(f"{name} has no #! line", hint="Make its first line: #!/bin/bash")
     return script

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from slurmtui.base.text import decode, encode
-from slurmtui.model.spec import OUT, Environment, JobSpec, names_in, out_stem, substitute
+from slurmtui.model.spec import OUT, Environment, JobSpec, names_in, out_stem, substitute, sweep_variables
 from slurmtui.model.sweep import TaskRange
 from slurmtui.remote.command import quote
 
@@ -28,10 +28,10 @@ def batch_script(
     variables: dict[str, str] = {}
     if sweep := spec.sweep:
         lines.append(task_line(task_index, task_range))
-        for name, values in sweep.parameters.items():
-            variables[name] = f"sweep_{name.replace('-', '_')}"
+        for name, (variable, values, stride) in sweep_variables(sweep, spec.command).items():
+            variables[name] = variable
             lines.append(f"sweep=({' '.join(map(quote_for_script, values))})")
-            lines.append(f"{variables[name]}=${{sweep[task / {sweep.stride(name)} % {len(values)}]}}")
+            lines.append(f"{variable}=${{sweep[task / {stride} % {len(values)}]}}")
     if OUT in names_in(spec.command):
         variables[OUT] = f"sweep_{OUT}"
         task = task_folder(task_range) if sweep else f"/${task_index}" if spec.resources.array else ""

@@ -9,7 +9,16 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import decode, encode
 from slurmtui.errors import WrongOption
-from slurmtui.model.spec import OUT, Environment, JobSpec, Resources, names_in, out_stem, substitute
+from slurmtui.model.spec import (
+    OUT,
+    Environment,
+    JobSpec,
+    Resources,
+    names_in,
+    out_stem,
+    substitute,
+    sweep_variables,
+)
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import TaskRange
 from slurmtui.remote.command import quote
@@ -159,12 +168,10 @@ def render_script(spec: JobSpec, task_range: TaskRange | None) -> bytes:
     variables: dict[str, str] = {}
     if sweep := spec.sweep:
         lines.append(task_line(TASK_ID, task_range))
-        for name, values in sweep.parameters.items():
-            variables[name] = f"sweep_{name.replace('-', '_')}"
+        for name, (variable, values, stride) in sweep_variables(sweep, spec.command).items():
+            variables[name] = variable
             lines.append(f"set -- {' '.join(map(quote_for_script, values))}")
-            lines.append(
-                f"shift $((task / {sweep.stride(name)} % {len(values)})); {variables[name]}=$1; set --"
-            )
+            lines.append(f"shift $((task / {stride} % {len(values)})); {variable}=$1; set --")
     if OUT in names_in(spec.command):
         variables[OUT] = f"sweep_{OUT}"
         task = task_folder(task_range) if sweep else f"/${TASK_ID}" if resources.array else ""

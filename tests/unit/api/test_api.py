@@ -152,8 +152,8 @@ async def test_a_description_is_refused_as_its_job_file_is(description, tmp_path
         for job in (file, description):
             with pytest.raises(UsageError) as caught:
                 await client.submit(job)
-            said.append(str(caught.value))
-    assert said[0].replace(str(file), "job") == said[1]
+            said.append(caught.value.title)
+    assert said[0].replace(str(file), "job").replace("[code]", '"code"') == said[1]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_a_cluster_in_code_is_refused_as_in_the_config(clusters, tmp_path):
         Client(config=file)
     with pytest.raises(UsageError) as from_code:
         Client(clusters=clusters)
-    assert str(from_file.value).replace(str(file), "Client") == str(from_code.value)
+    assert from_file.value.title.replace(str(file), "Client") == from_code.value.title
 
 
 @pytest.mark.parametrize(
