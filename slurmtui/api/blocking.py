@@ -158,7 +158,7 @@ class Job:
 
     @property
     def cluster(self) -> str:
-        """The name of the job's cluster."""
+        """The name of the job's cluster, or the first of a sweep's."""
         return self._job.cluster
 
     @property
@@ -242,13 +242,14 @@ class Client:
         self,
         job: Submittable,
         *,
-        cluster: str | None = None,
+        cluster: str | Sequence[str] | None = None,
         workdir: str | None = None,
         code: LocalPath | None = None,
         arguments: Sequence[str] = (),
         native_options: Sequence[str] = (),
         allow_large_code: bool = False,
         replace: bool = False,
+        skip_unreachable: bool = False,
     ) -> Job:
         """Submit a path, a ScriptText, a RemoteScript or a dict. See `AsyncClient.submit`."""
         try:
@@ -262,6 +263,7 @@ class Client:
                     native_options=native_options,
                     allow_large_code=allow_large_code,
                     replace=replace,
+                    skip_unreachable=skip_unreachable,
                 )
             )
         except SlurmtuiError as error:

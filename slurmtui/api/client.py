@@ -21,6 +21,7 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import all_found, find_job, split_reference
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.runs.attempts import rest_of_sweeps
+from slurmtui.services.submit.clusters import SomeDown, clusters_to_use
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.services.workspace import Workspace
 
@@ -138,13 +139,14 @@ class AsyncClient:
         self,
         job: Submittable,
         *,
-        cluster: str | None = None,
+        cluster: str | Sequence[str] | None = None,
         workdir: str | None = None,
         code: LocalPath | None = None,
         arguments: Sequence[str] = (),
         native_options: Sequence[str] = (),
         allow_large_code: bool = False,
         replace: bool = False,
+        skip_unreachable: bool = False,
     ) -> AsyncJob:
         """Submit a script's or job file's path, a ScriptText, a RemoteScript, or a job file as a dict.
 
@@ -153,13 +155,23 @@ class AsyncClient:
         the job runs. Above 100 MiB or 5,000 files that needs `allow_large_code`.
         On Kubernetes, `replace` first deletes the jobs of the same name, even while they run. Without it,
         a manifest whose name is in use raises NameTaken.
+        A sweep is split over a list of clusters, and with `skip_unreachable` over those of them that are up.
         After Uncertain, or if the call is interrupted, there may be a job.
         If only some arrays of a sweep were submitted, the error's `job` is the handle on those.
         """
-        if cluster is None and len(self._clusters) > 1:
-            choices = " or ".join(f"cluster={name!r}" for name in self._clusters)
-            raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
-        chosen = self._cluster(self.clusters[0] if cluster is None else checked_text("cluster", cluster))
+        names = cluster if isinstance(cluster, list | tuple) and cluster else [cluster]
+        named = [self._cluster(checked_text("cluster", name)) for name in names if cluster is not None]
+        chosen = list(dict.fromkeys(named or self._clusters.values()))
+
+        async def may_skip(down: SomeDown) -> bool:
+            down.hint = "Nothing was submitted. To use the others, pass skip_unreachable=True."
+            if skip_unreachable:
+                warn(down.warning)
+            return skip_unreachable
+
+        async def connect(*clusters: Cluster) -> None:
+            for each in clusters:
+                await self._monitor.status_batcher(each).connect()
 
         async def may_upload(size_warning: str) -> bool:
             if not allow_large_code:
@@ -169,9 +181,13 @@ class AsyncClient:
 
         async def work() -> AsyncJob:
             request = await read_request(job, workdir, code, arguments, native_options)
+            if len(chosen) > 1 and not (named and request.spec.sweep):
+                choices = " or ".join(f"cluster={each.name!r}" for each in chosen)
+                raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
+            up = await clusters_to_use(chosen, request.spec, may_skip, connect)
             download_dir = self._workspace.config.download_dir
             submitter = Submitter(
-                [chosen],
+                up,
                 request,
                 download_dir,
                 may_upload=may_upload,
@@ -181,7 +197,7 @@ class AsyncClient:
                 owed=self._pull_state,
             )
             try:
-                await submitter.submit(connect=self._monitor.status_batcher(chosen).connect)
+                await submitter.submit(connect=partial(connect, *up))
                 return self._handle_on(submitter)
             except SlurmtuiError as error:
                 error.job = self._handle_on(submitter) if submitter.submit_results else None
@@ -194,22 +210,26 @@ class AsyncClient:
     async def attach(self, ref: str, /, *more: str) -> AsyncJob:
         """Return the handle on an existing job: `cluster:id`, or a bare id that only one cluster has.
 
-        Several of one cluster make one handle, as for a sweep that was split. Raises NotFound.
+        Several make one handle, as for a sweep that was split. Raises NotFound.
         """
         named = [split_reference(checked_text("A job's id", reference)) for reference in (ref, *more)]
         clusters = {self._cluster(name) for name, _ in named if name} or set(self._workspace.clusters)
-        if len(clusters) > 1 and any(name for name, _ in named):
-            raise UsageError("One handle cannot span clusters", hint="Attach once for each cluster.")
+        if len(clusters) > 1 and len({bool(name) for name, _ in named}) > 1:
+            raise UsageError("It is not clear which cluster each id is on", hint="Write each as cluster:id.")
 
         async def work() -> AsyncJob:
-            cluster = clusters.pop() if len(clusters) == 1 else (await find_job(self._workspace, ref)).cluster
-            found = all_found(
-                await self._monitor.status_batcher(cluster).look([job_id for _, job_id in named])
-            )
+            is_clear = len(clusters) == 1 or named[0][0]
+            usual = clusters.pop() if is_clear else (await find_job(self._workspace, ref)).cluster
+            ids: dict[Cluster, list[str]] = {}
+            for name, job_id in named:
+                ids.setdefault(self._cluster(name) if name else usual, []).append(job_id)
+            found = []
+            for cluster, job_ids in ids.items():
+                found += all_found(await self._monitor.status_batcher(cluster).look(job_ids))
             for note in await rest_of_sweeps(self._workspace, [resolved.summary for resolved in found]):
                 warn(note)
-            jobs = {resolved.job_id: partial(is_same_job, resolved.records[0]) for resolved in found}
-            return AsyncJob(self._monitor, self._lifetime, cluster, jobs)
+            jobs = {(each.cluster, each.job_id): partial(is_same_job, each.records[0]) for each in found}
+            return AsyncJob(self._monitor, self._lifetime, jobs)
 
         return await self._lifetime.run(work)
 
@@ -235,10 +255,11 @@ class AsyncClient:
         """Returns the handle on the parts that were sent, and logs the submit's warnings."""
         for warning in submitter.warnings:
             warn(warning)
-        sent = {part.job_id: part.made for part in submitter.parts if part.job_id}
+        sent = {
+            (self._clusters[part.cluster], part.job_id): part.made for part in submitter.parts if part.job_id
+        }
         unsent = [part for part in submitter.parts if not part.job_id]
-        pull = next(iter(submitter.take_pulls()), None)
-        return AsyncJob(self._monitor, self._lifetime, submitter.clusters[0], sent, pull, unsent)
+        return AsyncJob(self._monitor, self._lifetime, sent, submitter.take_pulls(), unsent)
 
     def _cluster(self, name: str) -> Cluster:
         # Unlike a command, never any ssh alias or address: an id may come from a web service's visitor.

@@ -3,7 +3,8 @@
 import asyncio
 import codecs
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from slurmtui.errors import ActionFailed, NotFound, UsageError, WaitTimedOut
 from slurmtui.model import job as model
 from slurmtui.model.change import Verb
 from slurmtui.model.completeness import unlisted_tasks
+from slurmtui.model.explanation import Cause, Explanation
 from slurmtui.model.job import State
 from slurmtui.model.run import Part
 from slurmtui.model.transfer import TransferReport
@@ -25,7 +27,7 @@ from slurmtui.services.explain import explain_job
 from slurmtui.services.jobs.actions import Effect, Outcome, refuse_if_unable
 from slurmtui.services.jobs.expected_tasks import forgotten_tasks
 from slurmtui.services.jobs.lookup import Need, ResolvedJob, all_found
-from slurmtui.services.jobs.wait import StatusBatcher, Waiter, look_through_outages
+from slurmtui.services.jobs.wait import Waiter, look_through_outages
 from slurmtui.services.logs.stream import Headings, read_logs
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.runs.launch import find_launch
@@ -44,19 +46,19 @@ class AsyncJob:
         self,
         monitor: Monitor,
         lifetime: Lifetime,
-        cluster: Cluster,
-        jobs: Mapping[str, Callable[[model.Job], bool]],
-        pull: ResultsPull | None = None,
+        jobs: Mapping[tuple[Cluster, str], Callable[[model.Job], bool]],
+        pulls: Sequence[ResultsPull] = (),
         unsent: Sequence[Part] = (),
     ) -> None:
         self._monitor = monitor
         self._lifetime = lifetime
-        self._cluster = cluster
-        self._job_ids = tuple(jobs)
+        self._job_ids: dict[Cluster, list[str]] = {}
+        for cluster, job_id in jobs:
+            self._job_ids.setdefault(cluster, []).append(job_id)
         # For each id, whether a record is of this job, since schedulers reuse ids.
         self._is_same_job = jobs
-        # While the handle exists, the app leaves this pull alone.
-        self._pull = pull
+        # While the handle exists, the app leaves these pulls alone.
+        self._pulls = {pull.cluster: pull for pull in pulls}
         self._pulling = asyncio.Lock()
         self._unsent = unsent
 
@@ -65,18 +67,18 @@ class AsyncJob:
 
     @property
     def cluster(self) -> str:
-        """The name of the job's cluster."""
-        return self._cluster.name
+        """The name of the job's cluster, or the first of a sweep's."""
+        return next(iter(self._job_ids)).name
 
     @property
     def id(self) -> str:
         """The scheduler's id for the job, or for the first array of a sweep that was split."""
-        return self._job_ids[0]
+        return next(iter(self._job_ids.values()))[0]
 
     @property
     def refs(self) -> tuple[str, ...]:
         """`cluster:id` for each of its arrays or jobs. `attach(*refs)` gives the same handle again."""
-        return tuple(f"{self.cluster}:{job_id}" for job_id in self._job_ids)
+        return tuple(f"{cluster.name}:{job_id}" for cluster, job_id in self._is_same_job)
 
     async def status(self) -> State:
         """Return the job's state. An array is active while any task is, and COMPLETED only if all were."""
@@ -86,9 +88,12 @@ class AsyncJob:
         """Return all that is known of the job, with why it waits or failed."""
 
         async def work() -> JobInfo:
-            resolved = self._merged(await self._resolve(Need.FIGURES))
-            why, notes = await explain_job(resolved)
-            launch, missing = await find_launch(self._monitor.workspace, resolved)
+            parts = await self._resolve(Need.FIGURES)
+            resolved = self._merged(parts)
+            # Only its own cluster has a task's log and launch.
+            shares = [self._merged([part for part in parts if part.cluster is one]) for one in self._job_ids]
+            why, notes = await _explain(shares, resolved.summary.state)
+            launch, missing = await find_launch(self._monitor.workspace, shares[0])
             for note in dict.fromkeys(notes + missing):
                 warn(note)
             return job_info(resolved.summary, resolved.tasks, why, launch)
@@ -102,23 +107,23 @@ class AsyncJob:
         `timeout` seconds.
         """
 
-        async def work() -> ResolvedJob:
-            waiter = Waiter(await look_through_outages(self._resolve, warn), warn, self._batcher)
+        async def work(cluster: Cluster) -> list[ResolvedJob]:
+            waiter = await self._waiter(cluster)
             await waiter.wait()
-            return self._merged(waiter.targets)
+            return waiter.targets
 
-        resolved = await self._run_with_timeout(timeout, work)
+        resolved = self._merged(await self._run_with_timeout(timeout, lambda: self._on_each(work)))
         return job_info(resolved.summary, resolved.tasks)
 
     async def cancel(self) -> bool:
         """Cancel the job, with all its tasks. Returns False if it had already ended."""
 
-        async def work() -> list[Outcome]:
-            refuse_if_unable(self._cluster, Verb.CANCEL)
-            summaries = [part.summary for part in await self._resolve()]
-            return await self._batcher.cancel(summaries)
+        async def work(cluster: Cluster) -> Sequence[Outcome]:
+            refuse_if_unable(cluster, Verb.CANCEL)
+            summaries = [part.summary for part in await self._resolve_on(cluster)]
+            return await self._monitor.status_batcher(cluster).cancel(summaries)
 
-        outcomes = await self._lifetime.run(work)
+        outcomes = await self._lifetime.run(lambda: self._on_each(work))
         if failed := [str(outcome) for outcome in outcomes if outcome.effect is Effect.FAILED]:
             raise ActionFailed(failed[0], "\n".join(failed[1:]), "Look at its status before you try again.")
         return any(outcome.effect is not Effect.NOT_NEEDED for outcome in outcomes)
@@ -157,17 +162,19 @@ class AsyncJob:
         checked_lines(lines)
         ready: asyncio.Queue[LogChunk | None] = asyncio.Queue()
         free_slots = asyncio.Semaphore(2)
-        decoders: dict[str, codecs.IncrementalDecoder] = defaultdict(
+        decoders: dict[tuple[str, str], codecs.IncrementalDecoder] = defaultdict(
             lambda: codecs.getincrementaldecoder("utf-8")("replace")
         )
 
         async def on_data(job: model.Job, data: bytes) -> None:
             await free_slots.acquire()
-            ready.put_nowait(LogChunk(id=job.id, data=data, text=decoders[job.id].decode(data)))
+            ready.put_nowait(LogChunk(id=job.id, data=data, text=decoders[job.cluster, job.id].decode(data)))
 
         async def work() -> None:
             parts = await look_through_outages(self._resolve, warn)
-            await read_logs(parts, on_data, warn, follow=self._batcher, stderr=stderr, lines=lines)
+            await read_logs(
+                parts, on_data, warn, follow=self._monitor.status_batcher, stderr=stderr, lines=lines
+            )
 
         reading = self._lifetime.start(work)
         reading.add_done_callback(lambda _: ready.put_nowait(None))
@@ -178,7 +185,7 @@ class AsyncJob:
             await self._lifetime.result_of(reading)
         finally:
             reading.cancel()
-        for job_id, decoder in decoders.items():
+        for (_, job_id), decoder in decoders.items():
             if rest := decoder.decode(b"", final=True):
                 yield LogChunk(id=job_id, data=b"", text=rest)
 
@@ -194,7 +201,11 @@ class AsyncJob:
         folder = None if to is None else local_path(checked_text("to", to))
 
         async def work() -> Download:
-            cluster, job = self._cluster, self._merged(await self._resolve()).summary
+            cluster, *others = self._job_ids
+            if others:
+                hint = "Use pull, or attach to one of its refs and download from that."
+                raise UsageError("It has a working directory on each of its clusters", hint=hint)
+            job = self._merged(await self._resolve()).summary
             found = await locate_sources(cluster, job, sources)
             download_dir = self._monitor.workspace.config.download_dir
             into = folder or await default_folder(download_dir, cluster, job, sources)
@@ -212,8 +223,13 @@ class AsyncJob:
         Only for the handle that `submit` returned. Raises WaitTimedOut after `timeout` seconds.
         """
 
-        async def work() -> TransferReport:
-            if not self._pull:
+        async def follow(cluster: Cluster) -> list[TransferReport]:
+            (pull := self._pulls[cluster]).restart()
+            await self._monitor.transfers.follow(pull, await self._waiter(cluster, even_if_forgotten=True))
+            return [pull.report]
+
+        async def work() -> list[TransferReport]:
+            if not self._pulls:
                 raise UsageError(
                     f"{self.refs[0]} has no results to pull",
                     "Only the handle that submit returned knows them, "
@@ -221,30 +237,42 @@ class AsyncJob:
                     "Name the paths to download instead.",
                 )
             async with self._pulling:
-                self._pull.restart()
-                parts = await look_through_outages(lambda: self._resolve(even_if_forgotten=True), warn)
-                await self._monitor.transfers.follow(self._pull, Waiter(parts, warn, self._batcher))
-            return self._pull.report
+                return await self._on_each(follow)
 
-        report = await self._run_with_timeout(timeout, work)
-        return downloaded(report, (), "Move the files that were kept, and call it again.")
+        reports = await self._run_with_timeout(timeout, work)
+        done = [downloaded(each, (), "Move the files that were kept, and call it again.") for each in reports]
+        return Downloaded(folder=done[0].folder, paths=(), copied=sum(each.copied for each in done))
 
-    @property
-    def _batcher(self) -> StatusBatcher:
-        return self._monitor.status_batcher(self._cluster)
+    async def _on_each(self, work: Callable[[Cluster], Awaitable[Sequence[Result]]]) -> list[Result]:
+        """Returns the results of all its clusters. One that fails does not cut the others short."""
+        results: list[Result] = []
+        for answer in await asyncio.gather(*map(work, self._job_ids), return_exceptions=True):
+            if isinstance(answer, BaseException):
+                raise answer
+            results += answer
+        return results
 
-    async def _resolve(
-        self, need: Need = Need.STATE, *, even_if_forgotten: bool = False
-    ) -> list[ResolvedJob]:
+    async def _waiter(self, cluster: Cluster, *, even_if_forgotten: bool = False) -> Waiter:
+        look = partial(self._resolve_on, cluster, even_if_forgotten=even_if_forgotten)
+        return Waiter(await look_through_outages(look, warn), warn, self._monitor.status_batcher(cluster))
+
+    async def _resolve(self, need: Need = Need.STATE) -> list[ResolvedJob]:
         """Returns each of its arrays or jobs as it is now."""
-        answers = await self._batcher.look(self._job_ids, need)
-        for index, (job_id, answer) in enumerate(zip(self._job_ids, answers, strict=True)):
-            if isinstance(answer, ResolvedJob) and not any(map(self._is_same_job[job_id], answer.records)):
+        return await self._on_each(partial(self._resolve_on, need=need))
+
+    async def _resolve_on(
+        self, cluster: Cluster, need: Need = Need.STATE, *, even_if_forgotten: bool = False
+    ) -> list[ResolvedJob]:
+        job_ids, pull = self._job_ids[cluster], self._pulls.get(cluster)
+        answers = await self._monitor.status_batcher(cluster).look(job_ids, need)
+        for index, (job_id, answer) in enumerate(zip(job_ids, answers, strict=True)):
+            is_ours = self._is_same_job[cluster, job_id]
+            if isinstance(answer, ResolvedJob) and not any(map(is_ours, answer.records)):
                 hint = "Attach again if you mean that one."
-                answers[index] = NotFound(f"{self.refs[index]} now belongs to another job", hint=hint)
-            if even_if_forgotten and self._pull and isinstance(answers[index], NotFound):
-                records = await forgotten_tasks(self._cluster, self._pull.parts[index])
-                answers[index] = ResolvedJob(self._cluster, job_id, records)
+                answers[index] = NotFound(f"{cluster.name}:{job_id} now belongs to another job", hint=hint)
+            if even_if_forgotten and pull and isinstance(answers[index], NotFound):
+                records = await forgotten_tasks(cluster, pull.parts[index])
+                answers[index] = ResolvedJob(cluster, job_id, records)
         return all_found(answers)
 
     def _merged(self, parts: Sequence[ResolvedJob]) -> ResolvedJob:
@@ -263,6 +291,20 @@ class AsyncJob:
                 raise
             raise WaitTimedOut(
                 f"Gave up on {self.refs[0]} after {timeout:g} s",
-                "" if self._cluster.connected else f"{self.cluster} is not connected.",
+                " ".join(f"{each.name} is not connected." for each in self._job_ids if not each.connected),
                 "The job was not cancelled. Wait again, or cancel it.",
             ) from None
+
+
+async def _explain(shares: Sequence[ResolvedJob], state: State) -> tuple[Explanation, tuple[str, ...]]:
+    """Returns the explanation of a share that is in the whole sweep's state, with the causes of them all."""
+    in_order = sorted(shares, key=lambda share: share.summary.state is not state)
+    answers = [await explain_job(share) for share in in_order]
+    if len(answers) == 1:
+        return answers[0]
+    tasks: dict[str, list[int]] = defaultdict(list)
+    for why, _ in answers:
+        for cause in why.causes:
+            tasks[cause.text] += cause.tasks
+    causes = tuple(Cause(text, tuple(sorted(numbers))) for text, numbers in tasks.items())
+    return replace(answers[0][0], causes=causes), tuple(note for _, notes in answers for note in notes)

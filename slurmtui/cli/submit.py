@@ -84,11 +84,13 @@ def submit(
     )
 
     async def work(workspace: "Workspace") -> int:
-        clusters, request = workspace.require_clusters(), await submit_request.read()
+        clusters: Sequence[Cluster] = workspace.require_clusters()
+        request = await submit_request.read()
         if soonest:
             return await _print_soonest(workspace, request)
         if not invocation().picked:
             clusters = [only_cluster(workspace, "to submit to")]
+        clusters = await _without_those_down(clusters, request, yes=yes)
         if dry_run:
             await _print_upload_list(request)
             _print_plan(await plan(clusters, request))
@@ -164,6 +166,22 @@ def rerun(
         return await _submit(workspace, [prepared.cluster], source.request(), follow=follow, yes=yes)
 
     finish(run(work))
+
+
+async def _without_those_down(
+    clusters: "Sequence[Cluster]", request: "PlanRequest", *, yes: bool
+) -> "Sequence[Cluster]":
+    from slurmtui.cli.prompts import confirm
+    from slurmtui.services.submit.clusters import SomeDown, clusters_to_use
+
+    async def may_skip(down: SomeDown) -> bool:
+        options = " ".join(f"-c {cluster.name}" for cluster in down.others)
+        down.hint = f"Nothing was submitted. To use the others, give only {options}, or add --yes."
+        if yes:
+            warn(printable(down.warning))
+        return yes or (sys.stdin.isatty() and await confirm(f"{down.title}. {down.question}"))
+
+    return await clusters_to_use(clusters, request.spec, may_skip)
 
 
 async def _wants_new_code(rerun: "Rerun", chosen: bool | None, *, yes: bool) -> bool | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -97,6 +98,8 @@ class ArrayLimits(Struct, frozen=True):
     tasks: int
     lowest_index: int = 0
     highest_index: int | None = None
+    capacity: int = 1
+    """How many tasks it runs at once, compared with the other clusters. With 0 it gets none."""
 
 
 def split_tasks(sweep: Sweep, limits: Sequence[ArrayLimits]) -> list[list[TaskRange]]:
@@ -105,16 +108,20 @@ def split_tasks(sweep: Sweep, limits: Sequence[ArrayLimits]) -> list[list[TaskRa
     A task's index is its number, unless that is higher than its cluster allows.
     """
     total, cap = sweep.task_count, sweep.max_running
-    used = min(len(limits), total, cap or total)
-    caps = [cap and cap // used + (cluster < cap % used) for cluster in range(used)]
+    able = [cluster for cluster, allowed in enumerate(limits) if allowed.capacity]
+    used = sorted(able, key=lambda cluster: -limits[cluster].capacity)[: min(total, cap or total)]
+    weights = [allowed.capacity * (cluster in used) for cluster, allowed in enumerate(limits)]
+    caps: Sequence[int | None] = [None] * len(limits)
+    if cap:
+        steps = [-(-cap * reached // sum(weights)) for reached in accumulate(weights, initial=0)]
+        caps = weights = [end - start for start, end in pairwise(steps)]
     # In proportion to how many run at once, so that all finish together.
-    weights = [cluster_cap or 1 for cluster_cap in caps]
-    edges = [total * sum(weights[:cluster]) // sum(weights) for cluster in range(used + 1)]
+    edges = [total * reached // sum(weights) for reached in accumulate(weights, initial=0)]
     counted_from = max(
-        limits[cluster].lowest_index for cluster in range(used) if edges[cluster] < edges[cluster + 1]
+        limits[cluster].lowest_index for cluster in used if edges[cluster] < edges[cluster + 1]
     )
     ranges: list[list[TaskRange]] = [[] for _ in limits]
-    for cluster, allowed in enumerate(limits[:used]):
+    for cluster, allowed in enumerate(limits):
         for first in range(edges[cluster], edges[cluster + 1], allowed.tasks):
             count, number = min(allowed.tasks, edges[cluster + 1] - first), first + counted_from
             fits = allowed.highest_index is None or number + count - 1 <= allowed.highest_index

@@ -10,6 +10,7 @@ from slurmtui.base.text import first_few, printable
 from slurmtui.errors import NotFound
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group
+from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import ResolvedJob
 from slurmtui.services.jobs.wait import StatusBatcher, Waiter
 from slurmtui.services.logs.live import pause_between_reads
@@ -181,11 +182,11 @@ async def read_logs(
     on_chunk: OnChunk,
     warn: Callable[[str], None],
     *,
-    follow: StatusBatcher | None,
+    follow: Callable[[Cluster], StatusBatcher] | None,
     stderr: bool,
     lines: int | None,
 ) -> None:
-    """Passes the logs to `on_chunk`: with `follow`, until its polls say that the jobs have ended.
+    """Passes the logs to `on_chunk`: with `follow`, until its batchers say that the jobs have ended.
 
     Raises NotFound only if none of them has a log.
     """
@@ -194,7 +195,7 @@ async def read_logs(
     async def read(job: ResolvedJob) -> None:
         stream = _CallbackStream(job, on_chunk, warn, stderr=stderr, lines=lines)
         try:
-            await (stream.follow(follow) if follow else stream.print_once())
+            await (stream.follow(follow(job.cluster)) if follow else stream.print_once())
         except NotFound as error:
             errors.append(error)
 
@@ -225,7 +226,7 @@ class Headings:
     def before(self, job: Job, data: bytes) -> bytes:
         """Returns the heading that goes before this chunk of the job's log, which is usually empty."""
         heading = ""
-        if job.id not in (self._job_id, self._writing_for):
+        if job.id != self._job_id and job.ref != self._writing_for:
             heading = ("" if self.at_line_start else "\n") + f"==> {printable(job.ref)} <==\n"
-        self._writing_for, self.at_line_start = job.id, data.endswith(b"\n")
+        self._writing_for, self.at_line_start = job.ref, data.endswith(b"\n")
         return heading.encode()

@@ -6,7 +6,7 @@ import posixpath
 import re
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,14 @@ from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, Script, file_safe, nam
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, normalize_script
 from slurmtui.model.sweep import ArrayLimits, TaskRange, split_tasks
 from slurmtui.remote.files.access import Files
-from slurmtui.schedulers.capabilities import Estimates, LimitsIndexes, NativeFile, Requeues, ResolvesRequests
+from slurmtui.schedulers.capabilities import (
+    Estimates,
+    HasCapacity,
+    LimitsIndexes,
+    NativeFile,
+    Requeues,
+    ResolvesRequests,
+)
 from slurmtui.schedulers.registry import SCHEDULERS, native_format
 from slurmtui.schedulers.sbatch.request import EffectiveRequest
 from slurmtui.services.cluster import Cluster
@@ -242,7 +249,7 @@ async def _plan_rerun(request: PlanRequest, origin: RerunSource) -> SubmitPlan:
 
 async def plan(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bool = True) -> SubmitPlan:
     """Checks a request and returns the jobs that it would submit."""
-    spec = request.spec
+    spec, clusters = request.spec, list(dict.fromkeys(clusters))
     if (origin := request.origin) and not spec.script:
         return await _plan_rerun(request, origin)
     if len(clusters) > 1 and not spec.sweep:
@@ -258,13 +265,14 @@ async def plan(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bo
     for cluster in clusters if connect else ():
         await cluster.connect()
     parts: list[PlannedPart] = []
-    for cluster, task_ranges in zip(clusters, await _task_ranges(clusters, spec), strict=True):
+    capacities = await _capacities(clusters, request)
+    for cluster, task_ranges in zip(clusters, await _task_ranges(capacities, spec), strict=True):
         if task_ranges:
             here = replace(request, spec=spec.on_cluster(cluster.name))
             common = await _common_submission(cluster, here)
             for task_range in task_ranges:
                 parts.append(await _plan_part(cluster, here, common, task_range, len(parts)))
-    warnings = _warnings(clusters, spec, parts) + _mistyped_clusters(clusters, spec)
+    warnings = _warnings(capacities, spec, parts) + _mistyped_clusters(clusters, spec)
     for part in {part.cluster: part for part in reversed(parts)}.values():
         own = await part.cluster.scheduler.warnings_for(part.submission)
         warnings += [f"{part.cluster.name}: {warning}" if len(clusters) > 1 else warning for warning in own]
@@ -393,11 +401,30 @@ async def _workdir(cluster: Cluster, request: PlanRequest, file_name: str, usual
     return workdir
 
 
-async def _task_ranges(clusters: Sequence[Cluster], spec: JobSpec) -> Sequence[Sequence[TaskRange | None]]:
+async def _capacities(clusters: Sequence[Cluster], request: PlanRequest) -> dict[Cluster, int]:
+    """Returns each cluster's weight in a sweep: how many tasks it runs at once, if all of them can tell."""
+    known: dict[Cluster, int] = {}
+    for cluster in clusters if len(clusters) > 1 else ():
+        if isinstance(scheduler := cluster.scheduler, HasCapacity):
+            spec = request.spec.on_cluster(cluster.name)
+            one_task = TaskRange(0, 1, first_index=cluster.scheduler.first_index)
+            sample = Submission(script=cluster.scheduler.render(spec, one_task), file_name="", workdir="")
+            known[cluster] = await scheduler.capacity(
+                cluster.scheduler.with_options(sample, request.native_options)
+            )
+    if len(known) < len(clusters):
+        return {cluster: min(1, known.get(cluster, 1)) for cluster in clusters}
+    # Where none has the GPUs, each says for itself what comes of that.
+    return known if any(known.values()) else dict.fromkeys(clusters, 1)
+
+
+async def _task_ranges(
+    clusters: Mapping[Cluster, int], spec: JobSpec
+) -> Sequence[Sequence[TaskRange | None]]:
     if spec.sweep is None:
         return [[None]]
     limits = []
-    for cluster in clusters:
+    for cluster, capacity in clusters.items():
         scheduler = cluster.scheduler
         size = await scheduler.largest_array()
         if spec.sweep.task_count > size * _MOST_ARRAYS * len(clusters):
@@ -405,7 +432,7 @@ async def _task_ranges(clusters: Sequence[Cluster], spec: JobSpec) -> Sequence[S
                 f"{cluster.name} allows only {counted(size, 'task')} in an array", hint="Use fewer values."
             )
         highest = await scheduler.highest_index() if isinstance(scheduler, LimitsIndexes) else None
-        limits.append(ArrayLimits(size, scheduler.first_index, highest))
+        limits.append(ArrayLimits(size, scheduler.first_index, highest, capacity))
     return split_tasks(spec.sweep, limits)
 
 
@@ -500,7 +527,7 @@ def _refuse_huge_array(cluster: Cluster, submission: Submission) -> None:
         )
 
 
-def _warnings(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[PlannedPart]) -> list[str]:
+def _warnings(clusters: Mapping[Cluster, int], spec: JobSpec, parts: Sequence[PlannedPart]) -> list[str]:
     unused = [
         name for name in (spec.sweep.parameters if spec.sweep else ()) if name not in names_in(spec.command)
     ]
@@ -514,7 +541,9 @@ def _warnings(clusters: Sequence[Cluster], spec: JobSpec, parts: Sequence[Planne
             warnings.append(f"restart_warning is cut to half of the time limit on {cluster.name}")
         if keys := _unused_keys(cluster, spec.on_cluster(cluster.name)):
             warnings.append(f"Not used on {cluster.name}, whose scheduler has no such setting: {keys}")
-        if not ranges:
+        if not clusters[cluster]:
+            warnings.append(f"{cluster.name} gets no task, as it has too few working GPUs for one")
+        elif not ranges:
             warnings.append(f"{cluster.name} gets no task, as too few tasks run at once to use every cluster")
         elif len(ranges) > 1 and (first := ranges[0]):
             in_turn = ", which run one after the other" if first.max_running else ""

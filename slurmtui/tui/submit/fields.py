@@ -45,6 +45,7 @@ WHAT_LABELS = {
 # Label and placeholder. Without a placeholder it is a choice.
 LAYOUT: Mapping[str, tuple[str, str | None]] = {
     "cluster": ("Cluster", None),
+    "among": ("Split over", "all, or the names of some"),
     "kind": ("Run", None),
     WHAT: ("Script", ""),
     "arguments": ("Arguments", ""),

@@ -13,6 +13,7 @@ from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 from textual.widgets import Input, Static
 
+from slurmtui.base.text import suggest
 from slurmtui.base.units import format_size
 from slurmtui.config.job_file import is_job_file
 from slurmtui.config.paths import local_path
@@ -25,6 +26,7 @@ from slurmtui.model.spec import Resources
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
+from slurmtui.services.submit.clusters import SomeDown, clusters_to_use
 from slurmtui.services.submit.draft import CODE, FIELDS, OPTIONS, WHAT, WITH_DEFAULTS, Draft, Kind, defaults
 from slurmtui.services.submit.plan import (
     RUNS_FOLDER,
@@ -54,7 +56,7 @@ from slurmtui.tui.submit.recent import PickLaunch
 from slurmtui.tui.theme import error_text, key_hints, line
 
 _DEBOUNCE_SECONDS = 0.2
-_ALL_CLUSTERS = "all (split the tasks)"
+_ALL_CLUSTERS = "several (split the tasks)"
 _WAITS = ("nothing", "marked jobs to succeed", "marked jobs to end")
 
 
@@ -151,7 +153,20 @@ class SubmitForm(Dialog[Submitter]):
     @property
     def _clusters(self) -> list[Cluster]:
         name = self._rows["cluster"].value
-        return self._workspace.clusters if name == _ALL_CLUSTERS else [self._workspace.cluster(name)]
+        if name != _ALL_CLUSTERS:
+            return [self._workspace.cluster(name)]
+        every = self._workspace.clusters
+        return [cluster for cluster in every if cluster.name.lower() in self._typed_clusters] or every
+
+    @property
+    def _typed_clusters(self) -> list[str]:
+        is_split = self._rows["cluster"].value == _ALL_CLUSTERS
+        return self._rows["among"].value.lower().replace(",", " ").split() if is_split else []
+
+    def _mistyped_cluster(self) -> dict[str, str]:
+        names = [cluster.name.lower() for cluster in self._workspace.clusters]
+        wrong = next((name for name in self._typed_clusters if name not in names), None)
+        return {"among": f"There is no cluster {wrong}. {suggest(wrong, names)}"} if wrong else {}
 
     def _show_draft(self, draft: Draft) -> None:
         self.draft = draft
@@ -167,6 +182,7 @@ class SubmitForm(Dialog[Submitter]):
         for field in FIELDS:
             draft.values[field] = rows[field].value
             rows[field].display = draft.has(field) and not self._is_unused(field)
+        rows["among"].display = rows["cluster"].value == _ALL_CLUSTERS
         label, placeholder = WHAT_LABELS[draft.kind]
         # Its width is fixed, and a layout for each key would make typing lag.
         rows[WHAT].label.update(Content(label), layout=False)
@@ -204,10 +220,12 @@ class SubmitForm(Dialog[Submitter]):
         If there is a plan, the only errors are exceeded limits.
         """
         draft, planned = self.draft.copy(), None
-        errors = await asyncio.to_thread(draft.mistakes)
+        errors = await asyncio.to_thread(draft.mistakes) | self._mistyped_cluster()
         # What was shown stays while a value is half typed.
         shows_defaults = not errors
         try:
+            if connect and not errors:
+                await clusters_to_use(self._clusters, await asyncio.to_thread(draft.spec), self._may_skip)
             if connect:
                 await self._clusters[0].connect()
             limits = await self._load_limits()
@@ -330,6 +348,12 @@ class SubmitForm(Dialog[Submitter]):
     async def _may_make(self, missing: MissingWorkdir) -> bool:
         question = ConfirmLater("Create the folder?", f"{missing.title}.", "Create", "Not now")
         return bool(await self.app.push_screen_wait(question))
+
+    async def _may_skip(self, down: SomeDown) -> bool:
+        question = ConfirmLater(down.question, f"{down.title}.\n{down.detail}", "Submit", "Not now")
+        if agreed := bool(await self.app.push_screen_wait(question)):
+            self._rows["among"].fill(" ".join(cluster.name for cluster in down.others))
+        return agreed
 
     async def _may_upload(self, warning: str) -> bool:
         return bool(await self.app.push_screen_wait(ask_to_upload(warning)))

@@ -2,10 +2,12 @@
 
 import getpass
 import os
+import socket
 
 import pytest
 from msgspec.structs import replace
 
+from slurmtui import Client, Unreachable
 from slurmtui.model.job import Job, State
 from slurmtui.schedulers.process import box
 from slurmtui.services.nodes import devices
@@ -72,3 +74,80 @@ async def test_the_view_never_calls_a_gpu_free_that_it_cannot_check(gpus, laptop
         await user.press("r")
         await user.see("nvidia-smi does not answer")
         await user.see_row("box", "CPUs", "GiB")
+
+
+SWEEP = """command = "echo {n} >{out}/n; [ {n} != 1 ] && [ {n} != 8 ] || { echo 'ValueError: no' >&2; exit 1; }"
+resources.gpus = 1
+sweep.parameters.n = [1, 2, 3, 4, 5, 6, 7, 8]
+results.pull = ["{out}"]
+"""
+
+
+@pytest.fixture
+def lab(gpus, tmp_path):
+    """Boxes with three GPUs and with one, one whose driver is broken, and one that is switched off."""
+    broken = PretendGpus(tmp_path / "broken", 1)
+    (broken.folder / "broken").touch()
+
+    def own(name, more=""):
+        return {"scheduler": "process", "setup": f"export XDG_STATE_HOME={tmp_path / name}{more}"}
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        ssh_config = tmp_path / "ssh_config"
+        ssh_config.write_text(f"Host off\n HostName 127.0.0.1\n Port {closed.getsockname()[1]}\n")
+        laptop = Laptop(tmp_path, ssh_config).configure(
+            big=own("big") | {"gpu_ids": [0, 1, 2]},
+            small=own("small") | {"gpu_ids": [3]},
+            bad=own("bad", f" PATH={broken.folder}:$PATH"),
+            off={"scheduler": "process", "host": "off"},
+        )
+        laptop.file("sweep.toml", f'workdir = "{tmp_path}"\n{SWEEP}')
+        yield laptop
+
+
+def test_a_sweep_is_divided_among_the_boxes_that_are_up_and_have_gpus(lab):
+    command = ("submit", "sweep.toml", "--dry-run", "-coff", "-cbig", "-csmall", "-cbad")
+    assert "give only -c big -c small -c bad, or add --yes" in lab.run(*command, code=3).stderr
+    result = lab.run(*command, "--yes")
+    assert [line for line in result.stdout.splitlines() if "--array" in line] == [
+        "#SBATCH --array=0-5",
+        "#SBATCH --array=6-7",
+    ]
+    assert "off cannot be reached, so the whole sweep goes to big, small and bad" in result.stderr
+    assert "bad gets no task, as it has too few working GPUs" in result.stderr
+
+
+@pytest.mark.long
+def test_one_handle_has_a_sweep_on_several_boxes(lab):
+    with Client(config=lab.config) as client:
+        with pytest.raises(Unreachable, match="skip_unreachable"):
+            client.submit(lab.folder / "sweep.toml", cluster=["big", "off", "small"])
+        job = client.submit(lab.folder / "sweep.toml", cluster=["big", "off", "small"], skip_unreachable=True)
+        assert job.refs == ("big:1", "small:1")
+        folder = job.pull(timeout=60).folder
+        assert sorted(int(path.read_text()) for path in folder.rglob("n")) == [*range(1, 9)]
+        again = client.attach(*job.refs)
+        assert [task.cluster for task in again.wait().tasks] == ["big"] * 6 + ["small"] * 2
+        assert list(again.info().causes.values()) == [(0, 7)]
+        assert "==> small:1_7 <==\nValueError: no" in again.logs()
+        assert {chunk.id for chunk in again.follow()} >= {"1_0", "1_7"}
+        assert not again.cancel()
+
+
+@pytest.mark.long
+async def test_the_form_names_several_boxes_and_offers_those_that_are_up(lab):
+    async with lab.app((80, 24)) as user:
+        await user.press("s")
+        await user.see("Submit a job")
+        await user.type(str(lab.folder / "sweep.toml"))
+        await user.see("--array=0-7")
+        await user.press("up", "up", "left", "down")
+        await user.type("big, smal")
+        await user.see("There is no cluster smal")
+        await user.type("l off")
+        await user.press("enter")
+        await user.see("Run the whole sweep on big and small?")
+        await user.press("y")
+        await user.see("big:1", "small:1")
+    assert len(lab.json("jobs", "-cbig", "-csmall")) >= 2

@@ -71,6 +71,21 @@ def test_splitting_gives_each_task_once_within_the_cap_and_the_largest_arrays(to
     assert cap is None or sum(own[0].max_running for own in by_cluster if own) <= cap
 
 
+@given(
+    st.integers(1, 200), st.none() | st.integers(1, 40), st.lists(st.integers(0, 8), max_size=4).filter(any)
+)
+def test_boxes_get_tasks_by_what_they_run_at_once(total, cap, capacities):
+    limits = [ArrayLimits(1000, capacity=capacity) for capacity in capacities]
+    shares = split_tasks(Sweep({"n": tuple(map(str, range(total)))}, (), cap), limits)
+    assert sum(share.count for own in shares for share in own) == total
+    assert cap is None or sum(own[0].max_running for own in shares if own) <= cap
+    for own, capacity in zip(shares, capacities, strict=True):
+        assert capacity or not own
+        if own and not cap:
+            assert own[0].count <= capacity * -(-total // sum(capacities))
+        assert not (own and cap) or own[0].max_running
+
+
 def test_random_parameters_are_drawn_together_and_alike_each_time():
     sweep = parsed(DRAWN).sweep
     rates = [float(rate) for rate in sweep.parameters["lr"]]
