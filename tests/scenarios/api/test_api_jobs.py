@@ -99,7 +99,7 @@ async def test_every_kind_of_submit_and_what_its_handle_gives(sandbox, laptop, m
             job.pull(),
             job.wait(timeout=-1),
             job.logs(lines=-1),
-            client.attach("alpha:1", "beta:1"),
+            client.attach("alpha:1", "beta:1", "2"),
         ):
             with pytest.raises(UsageError):
                 await wrong

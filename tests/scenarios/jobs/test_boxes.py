@@ -76,7 +76,7 @@ async def test_the_view_never_calls_a_gpu_free_that_it_cannot_check(gpus, laptop
         await user.see_row("box", "CPUs", "GiB")
 
 
-SWEEP = """command = "echo {n} >{out}/n; [ {n} != 1 ] && [ {n} != 8 ] || { echo 'ValueError: no' >&2; exit 1; }"
+SWEEP = """command = "echo {n} >{out}/n; [ {n} != 1 ] && [ {n} != 8 ] || ! echo 'ValueError: no'"
 resources.gpus = 1
 sweep.parameters.n = [1, 2, 3, 4, 5, 6, 7, 8]
 results.pull = ["{out}"]
@@ -126,7 +126,7 @@ def test_one_handle_has_a_sweep_on_several_boxes(lab):
         job = client.submit(lab.folder / "sweep.toml", cluster=["big", "off", "small"], skip_unreachable=True)
         assert job.refs == ("big:1", "small:1")
         folder = job.pull(timeout=60).folder
-        assert sorted(int(path.read_text()) for path in folder.rglob("n")) == [*range(1, 9)]
+        assert sorted(int(path.read_text()) for path in folder.glob("*/n")) == [*range(1, 9)]
         again = client.attach(*job.refs)
         assert [task.cluster for task in again.wait().tasks] == ["big"] * 6 + ["small"] * 2
         assert list(again.info().causes.values()) == [(0, 7)]

@@ -31,7 +31,7 @@ CLIENT = {
     "close": "()",
     "clusters": None,
     "submit": "(job, *, cluster=None, workdir=None, code=None, arguments=(), native_options=(), "
-    "allow_large_code=False, replace=False)",
+    "allow_large_code=False, replace=False, skip_unreachable=False)",
 }
 JOB = {
     "cancel": "()",
