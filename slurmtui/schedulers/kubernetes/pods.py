@@ -22,7 +22,7 @@ def failure_count(workload: Workload, pods: Sequence[Pod]) -> int:
 
 
 def try_note(workload: Workload, pods: Sequence[Pod], *, is_next: bool = False) -> str | None:
-    """Returns a text such as `try 2 of 7; the last exited with code 3`, or None before any has failed."""
+    """Returns a text such as `try 2 of 7, after exit code 3`, or None before any has failed."""
     if not (failures := failure_count(workload, pods)):
         return None
     spec = workload.job.spec
@@ -30,7 +30,7 @@ def try_note(workload: Workload, pods: Sequence[Pod], *, is_next: bool = False) 
     retries = spec.backoff_limit_per_index if workload.is_indexed else spec.backoff_limit
     total = f" of {retries + 1}" if retries is not None and failures <= retries else ""
     cause = _last_cause(pods)
-    return f"try {failures + 1}{total}{' is next' * is_next}" + (f"; the last {cause}" if cause else "")
+    return f"try {failures + 1}{total}{' is next' * is_next}" + (f", after {cause}" if cause else "")
 
 
 def _failed(pods: Sequence[Pod]) -> list[Pod]:
@@ -48,15 +48,15 @@ def _last_cause(pods: Sequence[Pod]) -> str | None:
     run = status.state.terminated or status.last_state.terminated or Phase()
     match pod.status.reason or run.reason:
         case "OOMKilled":
-            return "ran out of memory"
+            return "running out of memory"
         case "DeadlineExceeded":
-            return "hit its time limit"
+            return "hitting its time limit"
         case "Error" | "Completed" | "":
-            return f"exited with code {run.exit_code}" if run.exit_code else "failed"
+            return f"exit code {run.exit_code}" if run.exit_code else None
         case reason if reason in NODE_REASONS and run.message:
-            return f"failed: {run.message}"
+            return f"{reason}: {run.message}"
         case reason:
-            return f"failed ({reason})"
+            return reason
 
 
 def why_no_node_fits(message: str, pod: PodSpec, gpu_type_label: str) -> str:

@@ -16,7 +16,7 @@ from enum import Enum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.base.text import counted
+from slurmtui.base.text import counted, first_few
 from slurmtui.base.units import format_duration
 from slurmtui.errors import ActionFailed, SlurmtuiError, Unreachable
 from slurmtui.model.change import Change, Verb
@@ -273,6 +273,7 @@ async def act(cluster: Cluster, change: Change, shown: Sequence[Job]) -> list[Ou
     outcomes = [Outcome(job.ref, *verdicts[job.id]) for job in shown]
     if forgets(cluster, change.verb):
         await cluster.store.forget(removed(shown, outcomes))
+        return [await _with_rest_of_run(cluster, *pair) for pair in zip(shown, outcomes, strict=True)]
     return outcomes
 
 
@@ -285,6 +286,19 @@ def removed(shown: Sequence[Job], outcomes: Sequence[Outcome]) -> list[Job]:
     """Returns the whole jobs that the cluster no longer has, after a removal with these outcomes."""
     gone = {outcome.ref for outcome in outcomes if outcome.effect in (Effect.DONE, Effect.NOT_NEEDED)}
     return [job for job in shown if job.ref in gone and not in_array(job.id)]
+
+
+async def _with_rest_of_run(cluster: Cluster, job: Job, outcome: Outcome) -> Outcome:
+    """Returns the outcome of forgetting a job, with the jobs of its run that are still listed."""
+    (part,) = await cluster.runs.parts_of([job])
+    if not part or outcome.effect is not Effect.DONE:
+        return outcome
+    ids = [other.job_id for other in await cluster.runs.store.parts_of(part.run) or () if other.job_id]
+    others = await cluster.runs.parts_of(await cluster.store.load_by_parent(ids))
+    if not (refs := sorted({other.ref for other in others if other and other.run == part.run})):
+        return outcome
+    rest = f"its run still has {', '.join(first_few(refs, 3))}, and may now show tasks as unknown"
+    return replace(outcome, message=f"{outcome.message} ({rest})")
 
 
 async def _awaiting_pulls(cluster: Cluster, jobs: Sequence[Job]) -> dict[str, Verdict]:

@@ -117,6 +117,11 @@ class RunRow:
         return [(job, [job]) for job in (self._live if self.whole is self else self.in_order)]
 
     @property
+    def every_job(self) -> _Chosen:
+        """`to_act_on`, with a whole run's earlier attempts and a pool's earlier workers."""
+        return [(job, [job]) for job in self.in_order] if self.is_pool else self.to_act_on
+
+    @property
     def as_one_job(self) -> Job | None:
         """The job for an action that takes only one.
 
@@ -267,6 +272,13 @@ class RunInParts(RunRow):
         if self.whole is not self:
             return [(task, [task]) for task in self.in_order]
         return [(replace(row.summary, run=self.parts.tag), row.records) for row in self._rows.values()]
+
+    @property
+    def every_job(self) -> _Chosen:
+        if self.whole is not self:
+            return self.to_act_on
+        jobs = (own.listed for own in self._listed.values())
+        return [(summarise(split_id(records[0].id)[0], records), records) for records in jobs]
 
     @property
     def as_one_job(self) -> Job | None:

@@ -247,12 +247,12 @@ class JobTable:
         keys = chain(self.marks.runs, self.marks.runs_in_part)
         return len(self.marks.jobs) + sum(self.marks.parts_of(self._runs[key])[1] for key in keys)
 
-    def chosen(self, cursor: Job | None) -> list[tuple[Job, Sequence[Job]]]:
+    def chosen(self, cursor: Job | None, *, with_earlier: bool = False) -> list[tuple[Job, Sequence[Job]]]:
         """Returns the jobs for an action, each with its records: the marked jobs, or else the cursor's."""
         if self.marks:
-            return [*((job, [job]) for job in self.marks.jobs.values()), *self._marked_tasks()]
+            return [*((job, [job]) for job in self.marks.jobs.values()), *self._marked_tasks(with_earlier)]
         if run := cursor and self.run_at(cursor):
-            return run.to_act_on
+            return run.every_job if with_earlier else run.to_act_on
         return [(cursor, [cursor])] if cursor else []
 
     def unlisted(self, cursor: Job | None) -> list[Job]:
@@ -271,9 +271,9 @@ class JobTable:
         run = self.run_at(row)
         return run.as_one_job if run else row
 
-    def _marked_tasks(self) -> Iterator[tuple[Job, Sequence[Job]]]:
+    def _marked_tasks(self, with_earlier: bool) -> Iterator[tuple[Job, Sequence[Job]]]:
         for key in self.marks.runs:
-            yield from self._runs[key].to_act_on
+            yield from self._runs[key].every_job if with_earlier else self._runs[key].to_act_on
         for key in self.marks.runs_in_part:
             yield from ((part, [part]) for part in self.marks.parts_of(self._runs[key])[0])
 

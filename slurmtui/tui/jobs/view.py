@@ -243,7 +243,7 @@ class JobsView(JobsScreen, inherit_bindings=False):
         self._changes.requeue(self._chosen, self._table.named(self.grid.current))
 
     def action_remove(self) -> None:
-        self._changes.offer(Change(Verb.REMOVE), self._chosen)
+        self._changes.offer(Change(Verb.REMOVE), self._table.chosen(self.grid.current, with_earlier=True))
 
     def action_signal(self) -> None:
         self._changes.signal(self._chosen)

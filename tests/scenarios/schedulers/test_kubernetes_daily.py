@@ -30,16 +30,16 @@ async def test_a_crashing_job_shows_its_try_its_cause_and_its_log(team):
     def info_once(ref, words):
         return wait_until(lambda: words in (text := laptop.run("info", ref).stdout) and text, 60, words)
 
-    assert "KeyError: lr" in info_once("k:pods", "try 2 of 7 is next; the last exited with code 3")
+    assert "KeyError: lr" in info_once("k:pods", "try 2 of 7 is next, after exit code 3")
     assert laptop.run("logs", "k:pods").stdout.startswith("run 1\nKeyError: lr\n")
     async with laptop.app() as user:
-        await user.refresh_until_row("restarts", "of 7 is next; the last exited with code 4")
+        await user.refresh_until_row("restarts", "of 7 is next, after exit code 4")
         await user.go_to("k:restarts")
         await user.see("KeyError: lr")
     info = info_once(typo, "no node has the GPU type A1000")
     assert team.cluster.image in info
     assert "nvidia.com/gpu.product=A1000" in info
-    info_once("k:pods", "try 2 of 7; the last exited with code 3")
+    info_once("k:pods", "try 2 of 7, after exit code 3")
     assert (
         "k:pods is still running, so this starts a second copy"
         in laptop.run("rerun", "k:pods", code=2).stderr

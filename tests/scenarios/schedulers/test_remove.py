@@ -51,6 +51,20 @@ async def test_a_finished_process_is_forgotten_and_its_files_stay(box):
         (box.folder / "work/go").touch()
 
 
+async def test_a_run_goes_whole_in_the_app_and_the_command_says_what_stays(box):
+    first = submit(box, "false", "--job-name=flaky")
+    box.run("wait", first, code=1)
+    for _ in range(2):
+        box.run("wait", last := box.run("rerun", first, "--yes").stdout.strip(), code=1)
+    assert f"its run still has {first}" in box.run("rm", last, "--yes").stdout
+    async with box.app() as user:
+        await user.see_row("flaky")
+        await user.press("x")
+        await user.see("Remove 2 jobs")
+        await user.press("y")
+        await user.see("2 removed", "No jobs")
+
+
 def test_a_job_is_not_forgotten_before_its_results_are_pulled(box):
     text = f'command = "date >{{out}}/r"\nworkdir = "{box.folder}"\n[results]\npull = ["{{out}}"]'
     ref = box.run("submit", box.file("job.toml", text)).stdout.strip()
