@@ -143,7 +143,7 @@ def _launch(launch: Launch) -> list[_Field]:
     first, *more = (launch.command or "").strip().split("\n")
     return [
         ("Note", launch.note),
-        ("Command", first + (" (any arguments are not known)" if first and launch.is_partial else "")),
+        ("Command", first + (" (it may have had more arguments)" if first and launch.is_partial else "")),
         *((" ", line) for line in more),
         ("Options", launch.options),
         ("Commit", launch.git and format_git(launch.git)),

@@ -25,7 +25,14 @@ from slurmtui.schedulers.base import SubmittedTasks
 from slurmtui.schedulers.sbatch.options import directives, parse_options
 from slurmtui.schedulers.slurm import ids, parsing, sacct, sbatch
 from slurmtui.schedulers.slurm.log_paths import default_pattern, log_path, with_log_paths
-from slurmtui.schedulers.slurm.records import NO_ACCOUNTING, has_failed, new_token, query, split_records
+from slurmtui.schedulers.slurm.records import (
+    NO_ACCOUNTING,
+    SHORT_TIMEOUT,
+    has_failed,
+    new_token,
+    query,
+    split_records,
+)
 from slurmtui.schedulers.slurm.sacct import Accounting
 from slurmtui.schedulers.slurm.submit_line import SubmitLine, parse_launch, parse_submission
 
@@ -204,7 +211,14 @@ class FinishedJobLookup:
         return parse_submission(job, text, script or on_disk, in_line or None, warnings)
 
     async def launch_of(self, job: Job) -> Launch:
-        line = (await self._accounting_fields(job, ("SubmitLine",))).get("SubmitLine", "")
+        # The controller has a wrapped command in the job's script, and older releases list the arguments.
+        if job.active and not job.from_accounting:
+            is_a_script = posixpath.basename((job.command or "").partition(" ")[0]) == job.name
+            script = "" if is_a_script else await self._queued_script_header(job)
+            if not (queued := parse_launch(job, "", script)).is_partial or not job.command:
+                return queued
+        seconds = None if job.from_accounting else SHORT_TIMEOUT
+        line = (await self._accounting_fields(job, ("SubmitLine",), seconds)).get("SubmitLine", "")
         script = ""
         # Only its script has a wrapped command with its quotes, or at all before 21.08.
         if SubmitLine(line, job.name).is_wrapped or not (line or job.command):
@@ -342,14 +356,15 @@ class FinishedJobLookup:
         file = (await read_first_scripts(self._run, [search], whole=whole)).get(search, ScriptFile())
         return file.name, file.text
 
-    async def _accounting_fields(self, job: Job, wanted: Sequence[str]) -> dict[str, str]:
+    async def _accounting_fields(
+        self, job: Job, wanted: Sequence[str], seconds: float | None = None
+    ) -> dict[str, str]:
         """Returns the wanted fields that this release has, for this job and not an earlier one of its id."""
-        known = await self._accounting.fields(Lane.ACTION, self._accounting.timeout)
+        known = await self._accounting.fields(Lane.ACTION, seconds or self._accounting.timeout)
         fields = sacct.fields_among(known, ("JobID", "Submit", *wanted))
         token = new_token()
-        result = await self._ask_accounting(
-            sacct.sacct_command(token, fields, f"--jobs={ids.to_ask_for([job.id])[0]}")
-        )
+        command = sacct.sacct_command(token, fields, f"--jobs={ids.to_ask_for([job.id])[0]}")
+        result = await self._accounting.ask(command, seconds or self._accounting.timeout)
         read_time, times = (
             await self._accounting.times.reader("sacct", result),
             {job.submit, job.first_submit} - {None},

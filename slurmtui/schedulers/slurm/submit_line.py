@@ -140,10 +140,11 @@ def parse_launch(job: Job, line: str, script: str) -> Launch:
     if wrapped := WRAPPED.search(script):
         line = re.sub(rf" --wrap[ =]{re.escape(wrapped[1])}(?= |$)", "", line, count=1)
     options, command = split_line(line, job.name)
+    listed = job.command or ""
     own = (word for word in options if word != "--parsable" and not word.startswith(TAG_OPTION))
     return Launch(
         command=wrapped[1] if wrapped else command or job.command,
-        is_partial=not (line or wrapped or " " in (job.command or "")),
+        is_partial=not (line or wrapped) and (" " not in listed or listed.endswith("…")),
         options=" ".join(own),
     )
 

@@ -88,6 +88,7 @@ async def _side(resolved: ResolvedJob) -> _Side:
         if not script:
             original = await cluster.scheduler.original_submission(job)
             script = original.submission
+            launch = replace(launch, options=" ".join(script.native_options))
             doubts = tuple(f"{resolved.summary.ref}: {text}" for text in original.uncertainties)
     except SlurmtuiError as error:
         doubts = (error.title,)
@@ -153,7 +154,7 @@ def _command(old: _Side, new: _Side) -> list[DiffLine]:
         if not side.launch.command:
             lines += _unknown(f"The command of {side.job.ref} is not known")
         elif side.launch.is_partial:
-            lines += _unknown(f"The arguments of {side.job.ref} are not known")
+            lines += _unknown(f"{side.job.ref} may have had more arguments")
     return lines
 
 

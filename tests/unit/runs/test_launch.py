@@ -54,7 +54,9 @@ def test_the_script_tells_a_wrapped_command_from_the_options_after_it():
     launch = parse_launch(job(name="wrap"), "sbatch --wrap=echo a -t 1 -t 5", script)
     assert (launch.command, launch.options, launch.is_partial) == ("echo a -t 1", "-t 5", False)
     assert parse_launch(job("train.sh"), "", "").is_partial
-    assert len(listed_command("x" * 5000)) == LONGEST_LISTED
+    cut = listed_command("x " * 5000)
+    assert len(cut) == LONGEST_LISTED and parse_launch(job(cut), "", "").is_partial
+    assert not parse_launch(job("train.sh 1"), "", "").is_partial
 
 
 def test_accounting_adds_the_arguments_that_the_queue_lacks():
