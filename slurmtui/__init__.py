@@ -9,7 +9,9 @@ __all__ = [
     "ActionFailed",
     "AsyncClient",
     "AsyncJob",
+    "Attempt",
     "Client",
+    "CurvePoint",
     "Downloaded",
     "HostKeyNotTrusted",
     "Job",
@@ -21,12 +23,15 @@ __all__ = [
     "LoginRefused",
     "NotFound",
     "Question",
+    "Ranked",
     "RemoteScript",
     "ScriptText",
     "SlurmtuiError",
     "State",
+    "Task",
     "Uncertain",
     "Unreachable",
+    "Uploaded",
     "UsageError",
     "WaitTimedOut",
 ]
@@ -40,6 +45,7 @@ if TYPE_CHECKING:
     from slurmtui.api.client import AsyncClient
     from slurmtui.api.job import AsyncJob
     from slurmtui.api.records import (
+        Attempt,
         Downloaded,
         JobInfo,
         LogChunk,
@@ -47,7 +53,9 @@ if TYPE_CHECKING:
         Question,
         RemoteScript,
         ScriptText,
+        Uploaded,
     )
+    from slurmtui.api.rows import CurvePoint, Ranked, Task
     from slurmtui.errors import (
         ActionFailed,
         HostKeyNotTrusted,
@@ -64,7 +72,7 @@ if TYPE_CHECKING:
     from slurmtui.model.job import State
 else:
     # The quickest to load first, and each name's own module before those that import it.
-    _API_MODULES = ("errors", "api.records", "api.job", "api.client", "api.blocking")
+    _API_MODULES = ("errors", "api.records", "api.rows", "api.job", "api.client", "api.blocking")
 
     def __getattr__(name):
         import sys

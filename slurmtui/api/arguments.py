@@ -64,8 +64,8 @@ async def read_request(
             on_cluster=on_cluster,
             workdir=None if workdir is None else checked_text("workdir", workdir),
             code=None if code is None else checked_text("code", code),
-            arguments=_checked_arguments("arguments", arguments),
-            native_options=_checked_arguments("native_options", native_options),
+            arguments=checked_arguments("arguments", arguments),
+            native_options=checked_arguments("native_options", native_options),
         )
 
     match job:
@@ -135,7 +135,7 @@ def _script(text: object, name: str) -> bytes:
     raise UsageError(f"{name} is not text", hint="Give ScriptText a str that can be written as UTF-8.")
 
 
-def _checked_arguments(what: str, values: object) -> tuple[str, ...]:
+def checked_arguments(what: str, values: object) -> tuple[str, ...]:
     if (words := as_list(values)) is None:
         raise UsageError(
             f"{what} is not a list", hint='Give each argument as its own string, as in ["--first", "second"].'

@@ -9,13 +9,14 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from slurmtui.api.arguments import Clusters, LocalPath, Submittable
 from slurmtui.api.client import AsyncClient
 from slurmtui.api.job import AsyncJob
 from slurmtui.api.lifetime import closed_error
-from slurmtui.api.records import Downloaded, JobInfo, LogChunk, LoginMessage, Question
+from slurmtui.api.records import Downloaded, JobInfo, LogChunk, LoginMessage, Question, Uploaded
+from slurmtui.api.rows import CurvePoint, Ranked, Task
 from slurmtui.errors import LoginRefused, SlurmtuiError, UsageError
 from slurmtui.model.job import State
 from slurmtui.services.local import never_wait_for_threads
@@ -145,6 +146,14 @@ class Runner:
         self.stop = thread.stop
         weakref.finalize(self, thread.stop)
 
+    def submit(self, work: Callable[[], Awaitable[AsyncJob]]) -> "Job":
+        """Runs a submit. The handle that it returns, or that its error holds, becomes a blocking one."""
+        try:
+            return Job(self.call(work), self)
+        except SlurmtuiError as error:
+            error.job = error.job and Job(error.job, self)
+            raise
+
 
 class Job:
     """A job, an array, or the arrays of one sweep. It comes from `Client.submit` or `attach`."""
@@ -207,8 +216,59 @@ class Job:
         return self._runner.call(lambda: self._job.download(*paths, to=to, overwrite=overwrite))
 
     def pull(self, *, timeout: float | None = None) -> Downloaded:
-        """Download the `results` that its description names as its tasks end. See `AsyncJob.pull`."""
+        """Download the `results` of its whole run as its tasks end. See `AsyncJob.pull`."""
         return self._runner.call(lambda: self._job.pull(timeout=timeout))
+
+    def upload(self, *paths: LocalPath, to: str = ".", overwrite: bool = False) -> Uploaded:
+        """Copy local files, folders or globs into its working directory. See `AsyncJob.upload`."""
+        return self._runner.call(lambda: self._job.upload(*paths, to=to, overwrite=overwrite))
+
+    def tasks(self, *, metrics: bool = True, file: str | None = None, stderr: bool = False) -> list[Task]:
+        """Return each task of its run, with its parameters, state and metrics. See `AsyncJob.tasks`."""
+        return self._runner.call(lambda: self._job.tasks(metrics=metrics, file=file, stderr=stderr))
+
+    def curves(
+        self, *metrics: str, over: str | Sequence[str] = (), file: str | None = None, stderr: bool = False
+    ) -> list[CurvePoint]:
+        """Return every point of the metrics, merged over the seeds. See `AsyncJob.curves`."""
+        return self._runner.call(lambda: self._job.curves(*metrics, over=over, file=file, stderr=stderr))
+
+    def ranking(
+        self,
+        metric: str,
+        *,
+        by: Literal["last", "best"] = "last",
+        best: Literal["lowest", "highest"] | None = None,
+        over: str | Sequence[str] = (),
+        file: str | None = None,
+        stderr: bool = False,
+    ) -> list[Ranked]:
+        """Return its run's configurations, best first. See `AsyncJob.ranking`."""
+        return self._runner.call(
+            lambda: self._job.ranking(metric, by=by, best=best, over=over, file=file, stderr=stderr)
+        )
+
+    def rerun(
+        self,
+        *,
+        failed: bool = False,
+        code: Literal["new", "same"] | None = None,
+        more: bool = False,
+        native_options: Sequence[str] = (),
+        inexact: bool = False,
+        allow_large_code: bool = False,
+    ) -> "Job":
+        """Submit it again, or only its run's `failed` tasks. See `AsyncJob.rerun`."""
+        return self._runner.submit(
+            lambda: self._job.rerun(
+                failed=failed,
+                code=code,
+                more=more,
+                native_options=native_options,
+                inexact=inexact,
+                allow_large_code=allow_large_code,
+            )
+        )
 
 
 class Client:
@@ -252,28 +312,31 @@ class Client:
         skip_unreachable: bool = False,
     ) -> Job:
         """Submit a path, a ScriptText, a RemoteScript or a dict. See `AsyncClient.submit`."""
-        try:
-            handle = self._runner.call(
-                lambda: self._client.submit(
-                    job,
-                    cluster=cluster,
-                    workdir=workdir,
-                    code=code,
-                    arguments=arguments,
-                    native_options=native_options,
-                    allow_large_code=allow_large_code,
-                    replace=replace,
-                    skip_unreachable=skip_unreachable,
-                )
+        return self._runner.submit(
+            lambda: self._client.submit(
+                job,
+                cluster=cluster,
+                workdir=workdir,
+                code=code,
+                arguments=arguments,
+                native_options=native_options,
+                allow_large_code=allow_large_code,
+                replace=replace,
+                skip_unreachable=skip_unreachable,
             )
-        except SlurmtuiError as error:
-            error.job = error.job and Job(error.job, self._runner)
-            raise
-        return Job(handle, self._runner)
+        )
 
     def attach(self, ref: str, /, *more: str) -> Job:
         """Return the handle on an existing job, by `cluster:id` or its bare id. See `AsyncClient.attach`."""
         return Job(self._runner.call(lambda: self._client.attach(ref, *more)), self._runner)
+
+    def jobs(self, filter: str = "", *, since: str = "7d", cluster: str | None = None) -> list[JobInfo]:
+        """Return your jobs that match a filter, such as "state:failed lr-". See `AsyncClient.jobs`."""
+        return self._runner.call(lambda: self._client.jobs(filter, since=since, cluster=cluster))
+
+    def upload(self, *paths: LocalPath, to: str, overwrite: bool = False) -> Uploaded:
+        """Copy local files, folders or globs into the folder `cluster:PATH`. See `AsyncClient.upload`."""
+        return self._runner.call(lambda: self._client.upload(*paths, to=to, overwrite=overwrite))
 
     def close(self) -> None:
         """Log out. Calls that are under way raise UsageError, and the jobs go on."""

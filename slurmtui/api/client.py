@@ -3,26 +3,33 @@
 import asyncio
 import inspect
 import logging
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Self
 
 from slurmtui.api.arguments import Clusters, LocalPath, Submittable, checked_text, read_config, read_request
+from slurmtui.api.files import local_sources, upload
 from slurmtui.api.job import AsyncJob
 from slurmtui.api.lifetime import Lifetime
-from slurmtui.api.records import LoginMessage, Question
-from slurmtui.api.reporting import warn
+from slurmtui.api.records import JobInfo, LoginMessage, Question, Uploaded
+from slurmtui.api.reporting import job_info, warn
 from slurmtui.base.text import printable_lines, suggest
+from slurmtui.base.units import parse_window
 from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, NameTaken, SlurmtuiError, UsageError
 from slurmtui.model import question as login
 from slurmtui.model.job_identity import is_same_job
 from slurmtui.model.run import PullState
+from slurmtui.model.snapshot import in_display_order
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.jobs.listing import list_jobs
 from slurmtui.services.jobs.lookup import all_found, find_job, split_reference
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.runs.attempts import rest_of_sweeps
 from slurmtui.services.submit.clusters import SomeDown, clusters_to_use
+from slurmtui.services.submit.plan import PlanRequest
 from slurmtui.services.submit.submitter import Submitter
+from slurmtui.services.transfers.locations import find_location, split_location
 from slurmtui.services.workspace import Workspace
 
 
@@ -169,41 +176,13 @@ class AsyncClient:
                 warn(down.warning)
             return skip_unreachable
 
-        async def connect(*clusters: Cluster) -> None:
-            for each in clusters:
-                await self._monitor.status_batcher(each).connect()
-
-        async def may_upload(size_warning: str) -> bool:
-            if not allow_large_code:
-                hint = "List what is not code in .gitignore, or pass allow_large_code=True."
-                raise UsageError("The code to upload is unusually large", size_warning, hint)
-            return True
-
         async def work() -> AsyncJob:
             request = await read_request(job, workdir, code, arguments, native_options)
             if len(chosen) > 1 and not (named and request.spec.sweep):
                 choices = " or ".join(f"cluster={each.name!r}" for each in chosen)
                 raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
-            up = await clusters_to_use(chosen, request.spec, may_skip, connect)
-            download_dir = self._workspace.config.download_dir
-            submitter = Submitter(
-                up,
-                request,
-                download_dir,
-                may_upload=may_upload,
-                may_replace=_never_replace,
-                replaces=replace,
-                on_wait=warn,
-                owed=self._pull_state,
-            )
-            try:
-                await submitter.submit(connect=partial(connect, *up))
-                return self._handle_on(submitter)
-            except SlurmtuiError as error:
-                error.job = self._handle_on(submitter) if submitter.submit_results else None
-                raise
-            finally:
-                await submitter.close()
+            up = await clusters_to_use(chosen, request.spec, may_skip, self._connect)
+            return await self._submit(up, request, allow_large_code, replace)
 
         return await self._lifetime.run(work)
 
@@ -229,7 +208,46 @@ class AsyncClient:
             for note in await rest_of_sweeps(self._workspace, [resolved.summary for resolved in found]):
                 warn(note)
             jobs = {(each.cluster, each.job_id): partial(is_same_job, each.records[0]) for each in found}
-            return AsyncJob(self._monitor, self._lifetime, jobs)
+            return AsyncJob(self._monitor, self._lifetime, self._submit, jobs)
+
+        return await self._lifetime.run(work)
+
+    async def jobs(self, filter: str = "", *, since: str = "7d", cluster: str | None = None) -> list[JobInfo]:
+        """Return your active jobs and those that ended within `since`, as `slurmtui jobs` lists them.
+
+        `filter` is the app's, such as "state:failed lr-". Raises if one of the clusters cannot be listed.
+        """
+        text, window = (
+            checked_text("filter", filter, may_be_empty=True),
+            parse_window(checked_text("since", since)),
+        )
+        names = self.clusters if cluster is None else [checked_text("cluster", cluster)]
+        clusters = list(map(self._cluster, names))
+        snapshots = await self._lifetime.run(lambda: list_jobs(self._workspace, clusters, window, text))
+        for snapshot in snapshots:
+            if error := snapshot.error:
+                error.hint += "\nTo list another cluster, pass its name as cluster." if clusters[1:] else ""
+                raise error
+            for note in snapshot.notes:
+                warn(note)
+        return list(map(job_info, in_display_order(job for snapshot in snapshots for job in snapshot.jobs)))
+
+    async def upload(self, *paths: LocalPath, to: str, overwrite: bool = False) -> Uploaded:
+        """Copy local files, folders or globs into the folder `cluster:PATH`, where PATH starts with / or ~.
+
+        Resumes, and skips what is up to date. Raises ActionFailed as `AsyncJob.download` does.
+        """
+        if ":" not in checked_text("to", to) or not (location := split_location(os.fspath(to))):
+            hint = 'Write it as cluster:PATH, such as "alpha:~/data".'
+            raise UsageError(f"{to!r} is not a folder on a cluster", hint=hint)
+        chosen = self._cluster(location[0])
+        chosen.refuse_if_read_only()
+
+        async def work() -> Uploaded:
+            sources = await local_sources(paths)
+            return await upload(
+                sources, [await find_location(self._workspace, chosen.name, location[1])], overwrite
+            )
 
         return await self._lifetime.run(work)
 
@@ -251,6 +269,38 @@ class AsyncClient:
         for note in self._workspace.notes:
             warn(note)
 
+    async def _connect(self, *clusters: Cluster) -> None:
+        for each in clusters:
+            await self._monitor.status_batcher(each).connect()
+
+    async def _submit(
+        self, clusters: Sequence[Cluster], request: PlanRequest, allow_large_code: bool, replace: bool = False
+    ) -> AsyncJob:
+        async def may_upload(size_warning: str) -> bool:
+            if not allow_large_code:
+                hint = "List what is not code in .gitignore, or pass allow_large_code=True."
+                raise UsageError("The code to upload is unusually large", size_warning, hint)
+            return True
+
+        submitter = Submitter(
+            clusters,
+            request,
+            self._workspace.config.download_dir,
+            may_upload=may_upload,
+            may_replace=_never_replace,
+            replaces=replace,
+            on_wait=warn,
+            owed=self._pull_state,
+        )
+        try:
+            await submitter.submit(connect=partial(self._connect, *clusters))
+            return self._handle_on(submitter)
+        except SlurmtuiError as error:
+            error.job = self._handle_on(submitter) if submitter.submit_results else None
+            raise
+        finally:
+            await submitter.close()
+
     def _handle_on(self, submitter: Submitter) -> AsyncJob:
         """Returns the handle on the parts that were sent, and logs the submit's warnings."""
         for warning in submitter.warnings:
@@ -259,7 +309,7 @@ class AsyncClient:
             (self._clusters[part.cluster], part.job_id): part.made for part in submitter.parts if part.job_id
         }
         unsent = [part for part in submitter.parts if not part.job_id]
-        return AsyncJob(self._monitor, self._lifetime, sent, submitter.take_pulls(), unsent)
+        return AsyncJob(self._monitor, self._lifetime, self._submit, sent, submitter.take_pulls(), unsent)
 
     def _cluster(self, name: str) -> Cluster:
         # Unlike a command, never any ssh alias or address: an id may come from a web service's visitor.

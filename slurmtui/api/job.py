@@ -5,14 +5,19 @@ import codecs
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
 
-from slurmtui.api.arguments import LocalPath, checked_lines, checked_text, checked_timeout
+from slurmtui.api.arguments import LocalPath, checked_arguments, checked_lines, checked_text, checked_timeout
+from slurmtui.api.files import finish_pulls, local_sources, upload
 from slurmtui.api.lifetime import Lifetime
-from slurmtui.api.records import Downloaded, JobInfo, LogChunk
-from slurmtui.api.reporting import downloaded, job_info, warn
+from slurmtui.api.records import Downloaded, JobInfo, LogChunk, Uploaded
+from slurmtui.api.reporting import job_info, require_complete, warn
+from slurmtui.api.rerun import rerun_source
+from slurmtui.api.results import Results, check_choice, check_ranking, checked_names, checked_source
+from slurmtui.api.rows import CurvePoint, Ranked, Task
 from slurmtui.config.paths import local_path
 from slurmtui.errors import ActionFailed, NotFound, UsageError, WaitTimedOut
 from slurmtui.model import job as model
@@ -21,22 +26,26 @@ from slurmtui.model.completeness import unlisted_tasks
 from slurmtui.model.explanation import Cause, Explanation
 from slurmtui.model.job import State
 from slurmtui.model.run import Part
-from slurmtui.model.transfer import TransferReport
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import explain_job
 from slurmtui.services.jobs.actions import Effect, Outcome, refuse_if_unable
-from slurmtui.services.jobs.expected_tasks import forgotten_tasks
 from slurmtui.services.jobs.lookup import Need, ResolvedJob, all_found
 from slurmtui.services.jobs.wait import Waiter, look_through_outages
 from slurmtui.services.logs.stream import Headings, read_logs
 from slurmtui.services.monitor import Monitor
+from slurmtui.services.runs.attempts import attempt_history
 from slurmtui.services.runs.launch import find_launch
 from slurmtui.services.runs.pull import ResultsPull
+from slurmtui.services.runs.pulled import pulls_of_run
+from slurmtui.services.submit.plan import PlanRequest
 from slurmtui.services.transfers.download import Download
-from slurmtui.services.transfers.paths import default_folder, locate_sources
+from slurmtui.services.transfers.paths import default_folder, locate_sources, path_in_workdir
 from slurmtui.services.transfers.transfer import Resuming
+from slurmtui.services.workspace import Workspace
 
 Result = TypeVar("Result")
+Submit = Callable[[Sequence[Cluster], PlanRequest, bool], Awaitable["AsyncJob"]]
+"""A client's submit. Its last argument allows large code."""
 
 
 class AsyncJob:
@@ -46,19 +55,21 @@ class AsyncJob:
         self,
         monitor: Monitor,
         lifetime: Lifetime,
+        submit: Submit,
         jobs: Mapping[tuple[Cluster, str], Callable[[model.Job], bool]],
         pulls: Sequence[ResultsPull] = (),
         unsent: Sequence[Part] = (),
     ) -> None:
         self._monitor = monitor
         self._lifetime = lifetime
+        self._submit = submit
         self._job_ids: dict[Cluster, list[str]] = {}
         for cluster, job_id in jobs:
             self._job_ids.setdefault(cluster, []).append(job_id)
         # For each id, whether a record is of this job, since schedulers reuse ids.
         self._is_same_job = jobs
         # While the handle exists, the app leaves these pulls alone.
-        self._pulls = {pull.cluster: pull for pull in pulls}
+        self._pulls = pulls
         self._pulling = asyncio.Lock()
         self._unsent = unsent
 
@@ -94,9 +105,10 @@ class AsyncJob:
             shares = [self._merged([part for part in parts if part.cluster is one]) for one in self._job_ids]
             why, notes = await _explain(shares, resolved.summary.state)
             launch, missing = await find_launch(self._monitor.workspace, shares[0])
-            for note in dict.fromkeys(notes + missing):
+            attempts, lost = await _attempts(self._monitor.workspace, parts)
+            for note in dict.fromkeys((*notes, *missing, *lost)):
                 warn(note)
-            return job_info(resolved.summary, resolved.tasks, why, launch)
+            return job_info(resolved.summary, resolved.tasks, why, launch, attempts)
 
         return await self._lifetime.run(work)
 
@@ -214,34 +226,126 @@ class AsyncJob:
             return resuming.current
 
         done = await self._lifetime.run(work)
-        arrived = await asyncio.to_thread(done.arrived)
-        return downloaded(done.report, arrived, "Pass overwrite=True to replace the files that were kept.")
+        require_complete(done.report, "Pass overwrite=True to replace the files that were kept.")
+        arrived = tuple(await asyncio.to_thread(done.arrived))
+        return Downloaded(folder=Path(done.report.destination), paths=arrived, copied=done.report.copied)
+
+    async def upload(self, *paths: LocalPath, to: str = ".", overwrite: bool = False) -> Uploaded:
+        """Copy local files, folders or globs into the folder `to`, which starts at its working directory.
+
+        Resumes, and skips what is up to date. Raises ActionFailed as `download` does.
+        """
+        checked_text("to", to)
+
+        async def work() -> Uploaded:
+            sources = await local_sources(paths)
+            parts = await self._resolve()
+            folders = {
+                (part.cluster, path_in_workdir(part.cluster, part.summary, to)): None for part in parts
+            }
+            return await upload(sources, list(folders), overwrite)
+
+        return await self._lifetime.run(work)
 
     async def pull(self, *, timeout: float | None = None) -> Downloaded:
-        """Download the `results` that its description names as each task ends, and return when all have.
+        """Download the `results` of its whole run as each task ends, and return when all have.
 
-        Only for the handle that `submit` returned. Raises WaitTimedOut after `timeout` seconds.
+        The run must have been submitted from this machine. Raises WaitTimedOut after `timeout` seconds.
         """
 
-        async def follow(cluster: Cluster) -> list[TransferReport]:
-            (pull := self._pulls[cluster]).restart()
-            await self._monitor.transfers.follow(pull, await self._waiter(cluster, even_if_forgotten=True))
-            return [pull.report]
+        async def work() -> Downloaded:
+            async with self._pulling:
+                return await finish_pulls(self._monitor, await self._pulls_of_run())
 
-        async def work() -> list[TransferReport]:
-            if not self._pulls:
+        return await self._run_with_timeout(timeout, work)
+
+    async def tasks(
+        self, *, metrics: bool = True, file: str | None = None, stderr: bool = False
+    ) -> list[Task]:
+        """Return each task of its run at its latest attempt, in order. Raises unless all can be read.
+
+        Metrics come from the log, the error log, or a CSV or JSONL `file` such as "{out}/metrics.csv".
+        """
+        source = checked_source(file, stderr)
+        return await self._read_results(lambda results: results.tasks(source if metrics else None))
+
+    async def curves(
+        self, *metrics: str, over: str | Sequence[str] = (), file: str | None = None, stderr: bool = False
+    ) -> list[CurvePoint]:
+        """Return every point of these metrics, or of all, merged over the seeds or the parameters `over`."""
+        source, asked = checked_source(file, stderr), checked_names("A metric", metrics)
+        seeds = checked_names("over", over)
+        return await self._read_results(lambda results: results.curves(source, asked, seeds))
+
+    async def ranking(
+        self,
+        metric: str,
+        *,
+        by: Literal["last", "best"] = "last",
+        best: Literal["lowest", "highest"] | None = None,
+        over: str | Sequence[str] = (),
+        file: str | None = None,
+        stderr: bool = False,
+    ) -> list[Ranked]:
+        """Return its run's configurations, best first, merged over the seeds or the parameters `over`.
+
+        `best` is guessed from the metric's name. Tasks that failed or still run count with the values
+        that they have, so look at `complete`. Raises ActionFailed if a task's value cannot be known.
+        """
+        check_ranking(metric, by, best)
+        source, seeds = checked_source(file, stderr), checked_names("over", over)
+        return await self._read_results(lambda results: results.ranking(source, metric, seeds, best, by))
+
+    async def rerun(
+        self,
+        *,
+        failed: bool = False,
+        code: Literal["new", "same"] | None = None,
+        more: bool = False,
+        native_options: Sequence[str] = (),
+        inexact: bool = False,
+        allow_large_code: bool = False,
+    ) -> "AsyncJob":
+        """Submit it again, or only its run's `failed` tasks, and return the handle on that attempt.
+
+        If the code or script has changed, `code` must say which to use. `more` doubles the time or memory
+        that ran out. `inexact` goes ahead where the original options are uncertain.
+        """
+        check_choice("code", code, ("new", "same", None))
+        options = checked_arguments("native_options", native_options)
+
+        async def work() -> AsyncJob:
+            workspace, parts = self._monitor.workspace, await self._resolve(Need.TASKS)
+            source = await rerun_source(
+                workspace, parts, failed=failed, code=code, more=more, options=options, inexact=inexact
+            )
+            return await self._submit([source.cluster], source.request(), allow_large_code)
+
+        return await self._lifetime.run(work)
+
+    async def _read_results(self, read: Callable[[Results], Awaitable[Result]]) -> Result:
+        async def work() -> Result:
+            return await read(await Results.find(self._monitor.workspace, await self._resolve(Need.TASKS)))
+
+        return await self._lifetime.run(work)
+
+    async def _pulls_of_run(self) -> list[ResultsPull]:
+        # A handle from `submit` needs no scheduler, which may have forgotten the job.
+        own = [(pull.run, part) for pull in self._pulls for part in pull.parts]
+        for resolved in () if own else await look_through_outages(self._resolve, warn):
+            found = await resolved.cluster.runs.run_of(resolved.records[0])
+            if not (found and found[0].results):
                 raise UsageError(
-                    f"{self.refs[0]} has no results to pull",
-                    "Only the handle that submit returned knows them, "
-                    "from `results.pull` in its description.",
+                    f"{resolved.summary.ref} has no results to pull",
+                    "It was not submitted from this machine with `results.pull` in its description.",
                     "Name the paths to download instead.",
                 )
-            async with self._pulling:
-                return await self._on_each(follow)
-
-        reports = await self._run_with_timeout(timeout, work)
-        done = [downloaded(each, (), "Move the files that were kept, and call it again.") for each in reports]
-        return Downloaded(folder=done[0].folder, paths=(), copied=sum(each.copied for each in done))
+            own.append(found)
+        if len({run.tag for run, _ in own}) > 1:
+            raise UsageError("These jobs are not of one run", hint="Attach to each, and pull that.")
+        return await pulls_of_run(
+            self._monitor.workspace, own[0][0], [part.tag for _, part in own], self._pulls
+        )
 
     async def _on_each(self, work: Callable[[Cluster], Awaitable[Sequence[Result]]]) -> list[Result]:
         """Returns the results of all its clusters. One that fails does not cut the others short."""
@@ -252,27 +356,22 @@ class AsyncJob:
             results += answer
         return results
 
-    async def _waiter(self, cluster: Cluster, *, even_if_forgotten: bool = False) -> Waiter:
-        look = partial(self._resolve_on, cluster, even_if_forgotten=even_if_forgotten)
+    async def _waiter(self, cluster: Cluster) -> Waiter:
+        look = partial(self._resolve_on, cluster)
         return Waiter(await look_through_outages(look, warn), warn, self._monitor.status_batcher(cluster))
 
     async def _resolve(self, need: Need = Need.STATE) -> list[ResolvedJob]:
         """Returns each of its arrays or jobs as it is now."""
         return await self._on_each(partial(self._resolve_on, need=need))
 
-    async def _resolve_on(
-        self, cluster: Cluster, need: Need = Need.STATE, *, even_if_forgotten: bool = False
-    ) -> list[ResolvedJob]:
-        job_ids, pull = self._job_ids[cluster], self._pulls.get(cluster)
+    async def _resolve_on(self, cluster: Cluster, need: Need = Need.STATE) -> list[ResolvedJob]:
+        job_ids = self._job_ids[cluster]
         answers = await self._monitor.status_batcher(cluster).look(job_ids, need)
         for index, (job_id, answer) in enumerate(zip(job_ids, answers, strict=True)):
             is_ours = self._is_same_job[cluster, job_id]
             if isinstance(answer, ResolvedJob) and not any(map(is_ours, answer.records)):
                 hint = "Attach again if you mean that one."
                 answers[index] = NotFound(f"{cluster.name}:{job_id} now belongs to another job", hint=hint)
-            if even_if_forgotten and pull and isinstance(answers[index], NotFound):
-                records = await forgotten_tasks(cluster, pull.parts[index])
-                answers[index] = ResolvedJob(cluster, job_id, records)
         return all_found(answers)
 
     def _merged(self, parts: Sequence[ResolvedJob]) -> ResolvedJob:
@@ -308,3 +407,14 @@ async def _explain(shares: Sequence[ResolvedJob], state: State) -> tuple[Explana
             tasks[cause.text] += cause.tasks
     causes = tuple(Cause(text, tuple(sorted(numbers))) for text, numbers in tasks.items())
     return replace(answers[0][0], causes=causes), tuple(note for _, notes in answers for note in notes)
+
+
+async def _attempts(workspace: Workspace, parts: Sequence[ResolvedJob]) -> tuple[list[model.Job], list[str]]:
+    """Returns the attempts at the tasks of all the parts, oldest first, and notes on what is not known."""
+    histories = [await attempt_history(workspace, part) for part in parts]
+    attempts = [job for jobs, _ in histories for job in jobs]
+    if parts[1:]:
+        attempts = sorted(
+            {(job.ref, job.start): job for job in attempts}.values(), key=lambda job: job.submit or 0
+        )
+    return attempts, [note for _, notes in histories for note in notes]

@@ -25,6 +25,18 @@ class RemoteScript:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One try at a job or a task: the first, a requeue or a rerun."""
+
+    cluster: str
+    id: str
+    state: State
+    native_state: str | None
+    start: datetime | None
+    end: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobInfo:
     """A job at one moment, with the fields of `slurmtui info --json`. What is not known is None.
 
@@ -67,6 +79,10 @@ class JobInfo:
     git: Mapping[str, str | bool] | None = field(hash=False)
     note: str | None
     """These three are given only by `info`."""
+    attempts: tuple[Attempt, ...] = field(repr=False)
+    """Oldest first. For an array, the arrays that had any of its tasks. Empty except from `info`."""
+    total_elapsed: int | None
+    """The time of all the job's requeues, from `info`."""
     facts: tuple[str, ...]
     events: tuple[str, ...]
     estimated_start: datetime | None
@@ -94,7 +110,17 @@ class Downloaded:
 
     folder: Path
     paths: tuple[Path, ...]
-    """Where each path that was asked for is now. Empty after `pull`."""
+    """Where each path that was asked for is now. After `pull`, each result of each task."""
+    copied: int
+    """How many files were copied, which leaves out those that were up to date."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Uploaded:
+    """An upload in which everything arrived."""
+
+    folders: tuple[str, ...]
+    """Where it went, as `cluster:PATH`. A sweep has a folder on each of its clusters."""
     copied: int
     """How many files were copied, which leaves out those that were up to date."""
 

@@ -194,8 +194,7 @@ async def _wants_new_code(rerun: "Rerun", chosen: bool | None, *, yes: bool) -> 
         for text in changes.lines(_MOST_LISTED):
             warn(f"  {printable(text)}")
     if chosen is not None:
-        # Where nothing has changed, a new upload is the same code.
-        return chosen or bool(lost and not changes and not changes.unknown)
+        return chosen or rerun.can_upload_the_same
     if lost or not changes:
         return False
     if yes:

@@ -46,6 +46,8 @@ status, text = asyncio.run(job_state(os.environ["VISITOR_KEY"], "48213"))
 assert status == 403, text
 """
 EXAMPLES.append(SERVICE)
+# test_api_results.py runs the search.
+ON_SLURM = [example for example in EXAMPLES if "optuna" not in example]
 
 MISTAKES = """
 from typing import assert_type
@@ -54,6 +56,8 @@ import slurmtui
 job = slurmtui.Client().attach("alpha:1")
 assert_type(job.wait().exit_code, int | None)
 assert_type(next(job.follow()), slurmtui.LogChunk)
+assert_type(job.ranking("loss")[0].value, float | None)
+job.tasks()[0].ref = ""  # type: ignore[misc]
 job.wait(5)  # type: ignore[call-arg]
 job.info().state = slurmtui.State.FAILED  # type: ignore[misc]
 slurmtui.Clinet  # type: ignore[attr-defined]
@@ -61,7 +65,7 @@ slurmtui.Clinet  # type: ignore[attr-defined]
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("example", EXAMPLES, ids=["first", "sweep", "async", "service"])
+@pytest.mark.parametrize("example", ON_SLURM, ids=["first", "sweep", "async", "service"])
 def test_an_example_runs(example, sandbox, laptop):
     environment = os.environ | {
         "SLURMTUI_CONFIG": str(laptop.config),

@@ -18,6 +18,7 @@ import slurmtui
 from slurmtui import AsyncClient, AsyncJob, Client, Job, ScriptText, UsageError
 from slurmtui.api.blocking import LoopThread
 from slurmtui.model import job as model
+from slurmtui.model.attempt_list import restarts_json
 from slurmtui.model.explanation import Explanation
 from slurmtui.model.job_report import as_json
 from slurmtui.model.launch import Launch
@@ -30,12 +31,15 @@ CLIENT = {
     "attach": "(ref, /, *more)",
     "close": "()",
     "clusters": None,
+    "jobs": "(filter='', *, since='7d', cluster=None)",
+    "upload": "(*paths, to, overwrite=False)",
     "submit": "(job, *, cluster=None, workdir=None, code=None, arguments=(), native_options=(), "
     "allow_large_code=False, replace=False, skip_unreachable=False)",
 }
 JOB = {
     "cancel": "()",
     "cluster": None,
+    "curves": "(*metrics, over=(), file=None, stderr=False)",
     "download": "(*paths, to=None, overwrite=False)",
     "follow": "(*, stderr=False, lines=None)",
     "id": None,
@@ -43,8 +47,13 @@ JOB = {
     "log_bytes": "(*, stderr=False, lines=None)",
     "logs": "(*, stderr=False, lines=None)",
     "pull": "(*, timeout=None)",
+    "ranking": "(metric, *, by='last', best=None, over=(), file=None, stderr=False)",
     "refs": None,
+    "rerun": "(*, failed=False, code=None, more=False, native_options=(), inexact=False, "
+    "allow_large_code=False)",
     "status": "()",
+    "tasks": "(*, metrics=True, file=None, stderr=False)",
+    "upload": "(*paths, to='.', overwrite=False)",
     "wait": "(*, timeout=None)",
 }
 MADE_WITH = {
@@ -56,11 +65,18 @@ MADE_WITH = {
     "LoginMessage": "(*, host, target, text)",
     "RemoteScript": "(path)",
     "ScriptText": "(text, *, name='job.sh')",
+    "Attempt": "(*, cluster, id, state, native_state, start, end)",
+    "Uploaded": "(*, folders, copied)",
+}
+ROWS = {
+    "CurvePoint": "configuration parameters metric axis x mean std min max runs",
+    "Ranked": "rank configuration parameters value std last best complete remarks tasks folder",
+    "Task": "task ref state parameters metrics explanation exit_code start elapsed folder",
 }
 JOB_INFO = """cluster id name user state native_state reason explanation partition node_list node_count cpus
 gpus submit start end elapsed cpu_time time_limit exit_code signal restarts consumed_energy workdir stdout
 stderr run task parameters command resources git note facts events estimated_start queue_position causes
-tasks"""
+tasks attempts total_elapsed"""
 STATES = "PENDING RUNNING SUSPENDED COMPLETED FAILED CANCELLED TIMEOUT OUT_OF_MEMORY UNKNOWN"
 ERRORS = {
     "SlurmtuiError": "Exception",
@@ -82,8 +98,9 @@ def shape(function):
 
 
 def test_the_names_are_pinned_and_documented():
-    assert slurmtui.__all__ == sorted([*MADE_WITH, *ERRORS, "AsyncJob", "Job", "JobInfo", "State"])
+    assert slurmtui.__all__ == sorted([*MADE_WITH, *ROWS, *ERRORS, "AsyncJob", "Job", "JobInfo", "State"])
     assert {name: shape(getattr(slurmtui, name)) for name in MADE_WITH} == MADE_WITH
+    assert {name: " ".join(getattr(slurmtui, name).__annotations__) for name in ROWS} == ROWS
     assert [name for name in slurmtui.__all__ if not re.search(rf"`{name}\b", MANUAL)] == []
     assert [name for name in dir(slurmtui) if not name.startswith("_")] == slurmtui.__all__
     assert (slurmtui.Job, slurmtui.State) == (Job, model.State) and Job is not model.Job
@@ -114,7 +131,14 @@ def test_job_info_has_the_fields_of_the_json():
     fields = {field.name for field in dataclasses.fields(slurmtui.JobInfo)}
     assert (
         fields
-        == {*as_json(job), *Explanation().as_json(), *Launch().as_json(), "tasks"}
+        == {
+            *as_json(job),
+            *Explanation().as_json(),
+            *Launch().as_json(),
+            *restarts_json(job, []),
+            "attempts",
+            "tasks",
+        }
         == set(JOB_INFO.split())
     )
 
