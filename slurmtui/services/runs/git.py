@@ -29,8 +29,8 @@ commit=$(ask rev-parse --verify HEAD) && changes=$(ask status --porcelain "$@") 
 echo "$commit ${changes:+dirty}"
 """
 # Where jobs run, a new file may be their output.
-_TRACKED_ONLY = ("--untracked-files=no",)
-_ALL_IN_THE_FOLDER = ("--untracked-files=normal", "--", ".")
+_TRACKED_ONLY = ("-uno",)
+_ALL_IN_THE_FOLDER = ("-unormal", "--", ".")
 
 
 async def local_state(path: str, *, is_uploaded: bool = False) -> GitState | None:
