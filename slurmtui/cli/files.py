@@ -74,7 +74,7 @@ def _as_json(entry: FileEntry) -> dict[str, object]:
 )
 @click.option("--overwrite", is_flag=True, help="Also replace local files that you created or edited.")
 def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -> None:
-    """Download a job's working directory, or PATHs in it, or cluster:PATH. Prints the local paths.
+    """Download a job's folder, PATHs in it, or cluster:PATH. Prints the local paths.
 
     A PATH may be a quoted glob, and hold {out} and a sweep's parameters. Running it again resumes, and
     fetches only what changed.
@@ -129,7 +129,7 @@ async def _asking_about_home(sources: Awaitable[list[str]]) -> list[str]:
 @click.option("--to", metavar="PATH", default=".", help="A folder, relative to the working directory.")
 @click.option("--overwrite", is_flag=True, help="Also replace files created or edited on the cluster.")
 def put(job: str, paths: tuple[str, ...], to: str, overwrite: bool) -> None:
-    """Upload files and folders to a job's working directory, or into the folder cluster:PATH.
+    """Upload files and folders into a job's folder, or cluster:PATH.
 
     Running it again resumes, and sends only what changed.
     """
