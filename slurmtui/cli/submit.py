@@ -279,6 +279,7 @@ async def _print_upload_list(request: "PlanRequest") -> None:
         from slurmtui.services.runs.code import scan_code
 
         code = await scan_code(request.spec.code, request.spec.input_files, request.spec.include)
+        code.check_venv(request.spec.environment.venv)
         warn(printable(f"Would upload {counted(len(code.sizes), 'file')} from {code.root}:"))
         for line in filter(None, (*(f"  {name}" for name in code.sizes), code.size_warning, *code.warnings)):
             warn(printable(line))

@@ -226,6 +226,7 @@ class Submitter:
             from slurmtui.services.runs.code import CodeCopy, scan_code
 
             code = await scan_code(spec.code, spec.input_files, spec.include)
+            code.check_venv(spec.environment.venv)
             if code.size_warning and not await self._may_upload(code.size_warning):
                 return False
             self._code, left_out = CodeCopy(code, request.tag), code.warnings

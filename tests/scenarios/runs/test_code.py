@@ -63,6 +63,17 @@ def test_what_jobs_left_in_the_project_is_not_code(laptop, code):
     assert f"logs or snapshots: {log.name}, logs/a.sh.o12.3, runs/a/" in said
 
 
+def test_a_venv_that_the_snapshot_would_lack_is_refused(laptop, code):
+    write(code, "job.toml", content=f'{JOB}[environment]\nvenv = "./.venv/"')
+    assert "has no .venv/bin/activate" in laptop.run("submit", code / "job.toml", "--dry-run", code=2).stderr
+    write(code, ".venv/bin/activate", content="true")
+    write(code, ".gitignore", content=".venv")
+    assert "[code] leaves it out" in laptop.run("submit", code / "job.toml", code=2).stderr
+    assert laptop.json("jobs") == []
+    (code / ".gitignore").unlink()
+    assert ".venv/bin/activate" in submitted(laptop, code)[1]
+
+
 def test_a_repository_sends_what_git_would(laptop, code):
     write(Path.home(), ".gitconfig", content="[core]\nexcludesFile = ~/ignored\n")
     write(Path.home(), "ignored", content="*.swp\n")
