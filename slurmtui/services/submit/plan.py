@@ -8,7 +8,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from msgspec import Struct, field
@@ -239,6 +239,7 @@ async def _plan_rerun(request: PlanRequest, origin: RerunSource) -> SubmitPlan:
             own = replace(request, spec=replace(request.spec, workdir=again.workdir), origin=source)
             workdir = await _workdir(source.cluster, own, again.file_name, "")
             again = replace(again, workdir=snapshots.setdefault(source.cluster, workdir))
+            again = in_snapshot(source.cluster, again)[0]
         _refuse_huge_array(source.cluster, again)
         parts.append(
             PlannedPart(source.cluster, again, source.part.share if source.part else None, origin=source)
@@ -273,10 +274,23 @@ async def plan(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bo
             for task_range in task_ranges:
                 parts.append(await _plan_part(cluster, here, common, task_range, len(parts)))
     warnings = _warnings(capacities, spec, parts) + _mistyped_clusters(clusters, spec)
+    if spec.code:
+        parts, overruled = _kept_in_snapshots(parts)
+        warnings += overruled
     for part in {part.cluster: part for part in reversed(parts)}.values():
         own = await part.cluster.scheduler.warnings_for(part.submission)
         warnings += [f"{part.cluster.name}: {warning}" if len(clusters) > 1 else warning for warning in own]
     return SubmitPlan(request, parts, tuple(warnings))
+
+
+def _kept_in_snapshots(parts: Sequence[PlannedPart]) -> tuple[list[PlannedPart], list[str]]:
+    """Returns the parts as `in_snapshot` leaves them, and each of its warnings once."""
+    kept, warnings = [], set()
+    for part in parts:
+        submission, warning = in_snapshot(part.cluster, part.submission)
+        kept.append(replace(part, submission=submission))
+        warnings.add(warning)
+    return kept, sorted(warnings - {""})
 
 
 async def plan_making_folders(
@@ -416,6 +430,17 @@ async def _capacities(clusters: Sequence[Cluster], request: PlanRequest) -> dict
         return {cluster: min(1, known.get(cluster, 1)) for cluster in clusters}
     # Where none has the GPUs, each says for itself what comes of that.
     return known if any(known.values()) else dict.fromkeys(clusters, 1)
+
+
+def in_snapshot(cluster: Cluster, submission: Submission) -> tuple[Submission, str]:
+    """Returns the submission with an option such as --chdir overruled if it leads out, and the warning."""
+    scheduler, snapshot = cluster.scheduler, submission.workdir
+    name, folder = scheduler.folder_option(submission) or ("", ".")
+    path = PurePosixPath(posixpath.normpath(posixpath.join(snapshot, folder)))
+    if not name or (path.is_relative_to(snapshot) and not folder.startswith(("~", "$"))):
+        return submission, ""
+    warning = f"{name} {folder} is not used, as the job runs in the snapshot of its code"
+    return scheduler.with_options(submission, (name, snapshot)), warning
 
 
 async def _task_ranges(
