@@ -1,6 +1,7 @@
-"""`--follow` of `submit` and `rerun`: prints the jobs' logs and pulls their results until they end."""
+"""`--follow` of `submit` and `rerun`: shows the jobs' logs or progress, and pulls their results."""
 
 import asyncio
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -11,13 +12,14 @@ from slurmtui.cli.output import warn
 from slurmtui.cli.progress import progress_bar, showing_progress, warn_above_bar
 from slurmtui.errors import NotFound
 from slurmtui.model.job import State
-from slurmtui.model.job_report import count_states, explain
+from slurmtui.model.job_report import explain
 from slurmtui.model.submission import SubmitResult
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import Need, ResolvedJob
 from slurmtui.services.jobs.wait import Waiter, find_through_outages
 from slurmtui.services.logs.stream import LogStream
 from slurmtui.services.monitor import Monitor
+from slurmtui.services.wait_progress import Progress
 from slurmtui.services.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -47,17 +49,38 @@ class Follower:
             self._waiters[cluster] = Waiter(
                 resolved_jobs, warn_above_bar, self._monitor.status_batcher(cluster)
             )
-        # The logs of many tasks would bury the bar.
-        if not self._pulls or not any(
-            job.array_id for resolved in self._resolved_jobs for job in resolved.records
-        ):
+        if any(job.array_id for resolved in self._resolved_jobs for job in resolved.records):
+            await self._follow_tasks()
+        else:
             for waiter in self._waiters.values():
                 waiter.targets = [await self._print_log(resolved) for resolved in waiter.targets]
-        async with showing_progress(lambda: self._progress if self._pulls else None):
-            await asyncio.gather(
-                *(self._monitor.transfers.follow(pull, self._waiters[pull.cluster]) for pull in self._pulls)
-            )
+            async with showing_progress(lambda: "Pulling the results…" if self._pulls else None):
+                await self._pull()
         return self._report_outcome()
+
+    async def _follow_tasks(self) -> None:
+        """Shows their progress, and their logs only if they have no results, since logs would bury a bar."""
+        waiters, has_bar = list(self._waiters.values()), bool(self._pulls) and sys.stderr.isatty()
+        progress = Progress(waiters, warn_above_bar, says_tally=not has_bar)
+
+        def bar() -> str:
+            pulled = sum(len(pull.pulled) for pull in self._pulls)
+            return progress_bar(progress.fraction, f"{progress.tally}; {pulled:,} pulled")
+
+        async def print_logs() -> None:
+            for resolved in self._resolved_jobs:
+                await self._print_log(resolved)
+
+        async with showing_progress(bar), progress.reporting():
+            if self._pulls:
+                await self._pull()
+            else:
+                await asyncio.gather(print_logs(), *(waiter.wait() for waiter in waiters))
+
+    async def _pull(self) -> None:
+        await asyncio.gather(
+            *(self._monitor.transfers.follow(pull, self._waiters[pull.cluster]) for pull in self._pulls)
+        )
 
     async def _print_log(self, resolved: ResolvedJob) -> ResolvedJob:
         with LogPrinter(resolved.job_id) as printer:
@@ -70,18 +93,6 @@ class Follower:
     @property
     def _resolved_jobs(self) -> list[ResolvedJob]:
         return [resolved for waiter in self._waiters.values() for resolved in waiter.targets]
-
-    @property
-    def _progress(self) -> str:
-        records = [job for resolved in self._resolved_jobs for job in resolved.records]
-        total, ended = (
-            count_states(records).total(),
-            count_states([job for job in records if not job.active]).total(),
-        )
-        return progress_bar(
-            ended / total,
-            f"{ended:,} of {total:,} ended, {sum(len(pull.pulled) for pull in self._pulls):,} pulled",
-        )
 
     def _report_outcome(self) -> int:
         jobs = [resolved.summary for resolved in self._resolved_jobs]
