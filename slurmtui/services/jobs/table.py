@@ -198,10 +198,14 @@ class JobTable:
         successors = _successors(row, tasks)
         return top + 1 + tasks.index(successors[0]) if successors else top
 
-    def index_of_job(self, cluster: str, job_id: str) -> int | None:
-        """Returns the index of a job's row, or of its run's. The newest, if the id has been used before."""
+    def index_of_job(self, cluster: str, job_id: str, tag: str = "") -> int | None:
+        """Returns the index of a job's row, or of its run's. The newest, if the id has been used before.
+
+        With the `tag` of its submit, it is never an earlier job that had its name.
+        """
         jobs = self._entered.get(cluster, ())
         found = [job for job in jobs if job.id.startswith(job_id) and parent_id_of(job.id) == job_id]
+        found = [job for job in found if not (tag and job.uid) or job.tag == tag]
         if not found:
             return None
         job = max(found, key=lambda job: job.submit or 0)

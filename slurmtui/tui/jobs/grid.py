@@ -36,7 +36,7 @@ class JobGrid(Grid[Job]):
         self.switched_columns: Mapping[str, bool] = {}
         self._cells = Cells(self.table)
         self._on_run = False
-        self._awaited: tuple[str, str] | None = None
+        self._awaited: tuple[str, str, str] | None = None
         self._stays_at_top = True
         self._sized_for = range(0)
         self._most_lines = _TALLER_THAN_ANY_SCREEN
@@ -111,9 +111,9 @@ class JobGrid(Grid[Job]):
         """Stops keeping the cursor on the top row, as is done while the clusters load."""
         self._stays_at_top = self._stays_at_top and not self.rows
 
-    def land_on(self, cluster: str, job_id: str) -> None:
+    def land_on(self, cluster: str, job_id: str, tag: str) -> None:
         """Moves the cursor to a job as soon as it is listed, unless the user moves it first."""
-        self._awaited = (cluster, job_id)
+        self._awaited = (cluster, job_id, tag)
         self._go_to_awaited()
 
     def go_to_task(self, task: Job) -> bool:

@@ -16,8 +16,8 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import natural_order
+from slurmtui.model.run import Part
 from slurmtui.model.run_key import array_key
-from slurmtui.model.submission import SubmitResult
 from slurmtui.services.logs.live import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import SavedPreferences
@@ -272,10 +272,10 @@ class JobsView(JobsScreen, inherit_bindings=False):
         if job := self.grid.current:
             self._transfers.pull_when_finished(self._workspace.cluster(job.cluster), job)
 
-    def _land_on(self, result: SubmitResult) -> None:
+    def _land_on(self, part: Part) -> None:
         if self._table.filter:
             self._filter_bar.clear()
         self._go_to_grid()
         self.pane.select(self._log_tab)
-        self.grid.land_on(result.cluster, result.job_id)
+        self.grid.land_on(part.cluster, part.job_id, part.tag)
         self._follow_cursor()

@@ -7,7 +7,7 @@ from textual.dom import DOMNode
 
 from slurmtui.base.text import first_few
 from slurmtui.model.job import Job
-from slurmtui.model.submission import SubmitResult
+from slurmtui.model.run import Part
 from slurmtui.services.monitor import Monitor
 from slurmtui.tui.toasts import toast
 
@@ -20,7 +20,7 @@ class SubmitController:
     """Opens the dialogs, which are imported on first use for a quick start, and keeps the last draft."""
 
     def __init__(
-        self, owner: DOMNode, monitor: Monitor, land_on: Callable[[SubmitResult], None], first_script: str
+        self, owner: DOMNode, monitor: Monitor, land_on: Callable[[Part], None], first_script: str
     ) -> None:
         self._owner = owner
         self._monitor = monitor
@@ -68,4 +68,4 @@ class SubmitController:
             "\n".join([f"Submitted {refs}", *submitter.warnings]),
             "warning" if submitter.warnings else "information",
         )
-        self._land_on(submitter.submit_results[0])
+        self._land_on(next(part for part in submitter.parts if part.job_id))

@@ -159,7 +159,8 @@ def test_a_sweep_with_code_and_results_through_a_files_host(team):
         assert b"Removed k:/data/slurmtui-runs/tidy" in tidy.communicate()[1]
     # The rerun made the sweep succeed, so its folder is cleaned up too.
     assert list((team.storage / "slurmtui-runs").iterdir()) == []
-    assert files_under(pulled) == {f"{n}/result": f"lr {n}\n".encode() for n in range(3)}
+    earlier = {f"earlier/{ref.replace(':', '-')}/1/result": b"lr 1\n"}
+    assert files_under(pulled) == {f"{n}/result": f"lr {n}\n".encode() for n in range(3)} | earlier
 
 
 async def test_a_submit_whose_answer_is_lost_makes_one_job(team, monkeypatch, set_timings):
