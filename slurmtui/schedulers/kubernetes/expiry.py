@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from slurmtui.errors import ActionFailed, LoginRefused
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import parent_id_of
+from slurmtui.model.merge import outcome_unknown
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.kubernetes.listing import Lister
 from slurmtui.schedulers.kubernetes.objects import Event, Workload
@@ -45,6 +46,13 @@ class Expiry:
                 self._stored[metadata.uid] = states
                 with suppress(ActionFailed):
                     await asyncio.to_thread(self._archive.keep_expiring, metadata.name, metadata.uid, jobs)
+
+    async def unknown(self, names: frozenset[str]) -> list[Deleted]:
+        """Returns the Jobs of these names whose end is not archived, as they would be if they are gone."""
+        expiring = await asyncio.to_thread(self._archive.expiring, names)
+        return [
+            Deleted([outcome_unknown(job) if job.active else job for job in jobs], b"") for jobs in expiring
+        ]
 
     async def archive_ends(self, names: frozenset[str], lane: Lane) -> None:
         """Archives each Job of these names that has expired, if an event says how it ended."""

@@ -100,9 +100,9 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         await self._expiry.note(workloads)
         await self._expiry.archive_ends(names, Lane.ACTION)
         jobs = await self._lister.explained_records(workloads, Lane.ACTION)
-        jobs += self._last_of_each_name(
-            await asyncio.to_thread(self._archive.deleted, names=names), workloads
-        )
+        deleted = await asyncio.to_thread(self._archive.deleted, names=names)
+        # Or an earlier Job of that name would speak for one that expired unseen.
+        jobs += self._last_of_each_name(deleted + await self._expiry.unknown(names), workloads)
         return Listing(under(job_ids, jobs))
 
     async def list_history(self, seconds: int, until: int = 0) -> Listing:
@@ -280,7 +280,8 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
     def _last_of_each_name(self, deleted: Sequence[Deleted], live: Sequence[Workload]) -> list[Job]:
         """Returns the last deleted Job of each name that is not live, as a listing has each id once."""
         taken = {workload.job.metadata.name for workload in live}
-        last = {parent_id_of(entry.jobs[0].id): entry for entry in deleted}
+        in_order = sorted(deleted, key=lambda entry: entry.jobs[0].submit or 0)
+        last = {parent_id_of(entry.jobs[0].id): entry for entry in in_order}
         return self._records([entry for name, entry in last.items() if name not in taken])
 
     def _records(self, deleted: Sequence[Deleted]) -> list[Job]:

@@ -107,3 +107,8 @@ def test_a_job_that_deletes_itself_at_once_is_known_to_have_ended_as_it_did(team
         "FAILED\n",
     ]
     assert sorted(job["state"] for job in laptop.json("jobs")) == ["COMPLETED", "COMPLETED", "FAILED"]
+
+    team.submit(file("brief", "exit 3"))
+    wait_until(lambda: not team.objects("jobs"))
+    team.admin("delete", "events", "--all")
+    assert laptop.run("status", "k:brief").stdout == "UNKNOWN\n"
