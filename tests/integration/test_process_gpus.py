@@ -100,6 +100,29 @@ async def test_other_peoples_gpus_are_passed_over_and_our_own_come_last(gpus, bo
         assert await given(site, last) == "0"
 
 
+@pytest.mark.long
+async def test_a_job_that_waits_for_other_people_leaves_the_free_gpus_to_smaller_ones(gpus, box):
+    gpus.used_by({0: A_STRANGER})
+    async with box() as site:
+        three = await site.submit(SAY_AND_STAY, "--gpus=3")
+        await waits(site, three, "someone else")
+        small = [await site.submit(SAY_AND_STAY, "--gpus=1") for _ in "ab"]
+        assert [await given(site, job) for job in small] == ["1", "2"]
+        gpus.used_by({})
+        await waits(site, three, "a free GPU")
+        await waits(site, await site.submit(SAY_AND_STAY, "--gpus=1"), "a free GPU")
+        for job in small:
+            await site.cancel(job)
+        assert await given(site, three) == "0,1,2"
+
+
+async def test_a_line_for_some_gpus_holds_up_no_task_for_others(gpus, box):
+    async with box(gpu_ids=[0]) as one, box(gpu_ids=[1, 2]) as other:
+        assert await given(one, await one.submit(SAY_AND_STAY, "--gpus=1")) == "0"
+        await waits(one, await one.submit(SAY_AND_STAY, "--gpus=1"), "a free GPU")
+        assert await given(other, await other.submit(SAY_AND_STAY, "--gpus=1")) == "1"
+
+
 async def test_gpu_ids_are_enough_without_nvidia_smi_and_can_be_shared(gpus, box):
     (gpus.folder / "nvidia-smi").unlink()
     async with box(gpu_ids=[5, 2], tasks_per_gpu=2) as site:

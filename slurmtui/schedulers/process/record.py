@@ -42,6 +42,7 @@ _STOPPED = {
 _WAITS_FOR = {
     "gpu": "waiting for a free GPU",
     "others": "waiting for a GPU that someone else is using",
+    "too-few": "waiting for a GPU that someone else is using",
     "slot": "waiting for a slot: max_running tasks are running",
     "nvidia-smi": "waiting for nvidia-smi, which fails",
 }

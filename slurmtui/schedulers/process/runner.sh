@@ -40,6 +40,11 @@ if [ -r /proc/self/stat ]; then
     cat /proc/${1:-[0-9]*}/stat 2>/dev/null |
       awk -v boot="$boot" 'sub(/ \(.*\) /, " ") && $2 != "Z" { print $1, $3, $4, $21 "@" boot }'
   }
+  # It starts no program, so a machine that cannot fork does not make the living look dead.
+  is_alive() {
+    [ -n "$1" ] && read -r stat <"/proc/${1%%:*}/stat" && set -- "$1" ${stat##*") "} &&
+      [ "$2" != Z ] && [ "${1#*:}" = "${21}@$boot" ]
+  } 2>/dev/null
   # A daemon loses its environment when it sets its title. So a task is also marked by its limit on
   # file locks, which every child inherits and Linux does not enforce. In dash that is -w.
   limit_locks() { ulimit -S -x "$1" || ulimit -S -w "$1"; } 2>/dev/null
@@ -55,6 +60,7 @@ else
     LC_ALL=C TZ=UTC ps "$@" -o pid= -o state= -o ppid= -o pgid= -o lstart= |
       awk '$2 !~ /^Z/ { gsub(/:/, "", $8); print $1, $3, $4, $9 $6 $7 "@" $8 }'
   }
+  is_alive() { [ -n "$1" ] && [ "$(name_of "${1%%:*}")" = "$1" ]; }
   limit_locks() { :; }
   marked() { :; }
 fi
@@ -68,7 +74,6 @@ limit_locks unlimited
 in_background() { (new_session sh "$0" "$@" </dev/null >/dev/null 2>&1) & }
 
 name_of() { processes "$1" | awk '{ print $1 ":" $4 }'; }
-is_alive() { [ -n "$1" ] && [ "$(name_of "${1%%:*}")" = "$1" ]; }
 # Prints nothing once the process has ended, as its number may then be another group's.
 group_of() { ! is_alive "$1" || echo "${1%%:*}"; }
 

@@ -1,39 +1,52 @@
 # Shares the machine's GPUs, and its cap on running tasks, among all jobs of the account. Part of runner.sh.
 #
 # $slots has a file for each task that waits or runs: "STATE JOB TASK WORKER GPUS TASKS_PER_GPU MARK".
-# STATE is `held`, or what it waits for. A file counts only while its processes live, so no way of ending
-# keeps a GPU. There is no lock to be left behind either: a task writes `held`, then reads the others, and
+# STATE is `held`, or what it waits for, and GPUS is then COUNT/AMONG.
+# A file counts only while its processes live, so no way of ending keeps a GPU.
+# There is no lock to be left behind either: a task writes `held`, then reads the others, and
 # steps back if that makes too many. Of two that try at once, at least one sees the other.
 
-set_slot() { echo "$1 ${folder##*/} $task $worker ${gpus:--} $tasks_per_gpu $mark" >"$slot"; } 2>/dev/null
+# Only a change is written, as the file is empty for a moment, in which a later task would pass it.
+set_slot() {
+  set -- "$1 ${folder##*/} $task $worker ${gpus:-$gpu_count/$gpu_ids} $tasks_per_gpu $mark"
+  { read -r line <"$slot" && [ "$line" = "$1" ]; } || echo "$1" >"$slot"
+} 2>/dev/null
 all_slots() { cat "$slots"/* 2>/dev/null | awk 'NF == 7'; }
 leave_slot() { [ -z "$slots" ] || rm -f "$slot"; }
 
 # Waits until $task may start, and sets $gpus. Fails if it is cancelled first.
 wait_for_slot() {
   [ -n "$slots" ] || return 0
-  slot=$slots/${folder##*/}.$task waits_for=slot
+  slot=$slots/${folder##*/}.$task waits_for=slot first= delay=0.5
   [ "$gpu_count" -eq 0 ] || waits_for=gpu
   while ! is_cancelled && [ -d "$folder/claims" ]; do
-    gpus= delay=0.5
-    mkdir -p "$slots" && set_slot "$waits_for" && is_next && take_slot && return 0
+    gpus=
+    { [ -d "$slots" ] || mkdir -p "$slots"; } && set_slot "$waits_for" && is_next && take_slot && return 0
     sleep "$delay"
   done
   rm -f "$folder/spare/$task"
   return 1
 }
 
-# Tasks start in the order of their ids, so that small ones cannot starve one that needs many GPUs.
-# Only the first in line does real work, and those far behind it look seldom.
+# Tasks start in the order of their ids, so that small ones cannot starve one that needs many GPUs. A task
+# passes only one that wants other GPUs, or that needs more than it does and more than other people leave.
+# Only the first in line does real work. While that one waits, the rest look seldom and start no program.
 is_next() {
-  while set -- $(all_slots | awk -v job="${folder##*/}" -v task="$task" -v needs_gpu="$gpu_count" '
-    $1 != "held" && (needs_gpu || $1 == "slot") && ($2 < job + 0 || ($2 == job && $3 < task + 0)) {
-      ahead++
-      if ($2 > last_job || ($2 == last_job && $3 > last_task)) { last_job = $2; last_task = $3; worker = $4; state = $1 }
+  { [ -n "$first" ] && read -r state _ <"$slots/$first"; } 2>/dev/null &&
+    [ "$state" = "$waits_for" ] && is_alive "$first_worker" && return 1
+  first= delay=0.5
+  while set -- $(all_slots | awk -v job="${folder##*/}" -v task="$task" -v wanted="$gpu_count" -v among=",$gpu_ids," '
+    $1 != "held" && ($2 < job + 0 || ($2 == job && $3 < task + 0)) {
+      competes = $1 == "slot"
+      for (n = split($5, asks, "[/,]"); n > 1 && wanted > 0; n--) if (index(among, "," asks[n] ",")) competes = 1
+      if (!competes || ($1 == "too-few" && asks[1] + 0 > wanted + 0)) next
+      if (!ahead++ || $2 < its_job || ($2 == its_job && $3 < its_task)) { its_job = $2; its_task = $3; worker = $4; state = $1 }
     }
-    END { if (ahead) print last_job "." last_task, worker, (ahead < 40 ? ahead / 4 : 10), state }'); [ $# -gt 0 ]; do
+    END { if (ahead) print its_job "." its_task, worker, (ahead < 40 ? int(ahead / 4) "." ahead % 4 * 25 : 10), state }')
+    [ $# -gt 0 ]
+  do
     if is_alive "$2"; then
-      delay=$3 waits_for=$4
+      first=$1 first_worker=$2 delay=$3 waits_for=$4
       return 1
     fi
     drop_if_dead "$1" || return
@@ -58,12 +71,12 @@ enter_slot() {
 }
 
 take_slot() {
-  for orphan in $({ processes; all_slots; } |
-    awk 'NF == 4 { alive[$1 ":" $4] = 1 } $1 == "held" && !($4 in alive) { print $2 "." $3 }'); do
-    drop_if_dead "$orphan"
+  for holder in $(all_slots | awk '$1 == "held" { print $2 "." $3 "=" $4 }'); do
+    is_alive "${holder#*=}" || drop_if_dead "${holder%%=*}"
   done
   busy=
-  choose_gpus "$gpu_ids" || return
+  # That spares nvidia-smi, but only nvidia-smi can tell whether there are still too few.
+  [ "$waits_for" = too-few ] || choose_gpus "$gpu_ids" || return
   if [ -n "$has_nvidia_smi" ]; then
     delay=3
     busy=$(busy_gpus) || { waits_for=nvidia-smi; return 1; }
@@ -87,7 +100,9 @@ choose_gpus() {
     }
     END {
       if (!seen || (cap && running >= cap + 0)) { print "slot"; exit 1 }
-      count = split(among, ids, ",")
+      left = count = split(among, ids, ",")
+      for (n = 1; n <= count; n++) if (!load[ids[n]] && index(busy, " theirs:" ids[n] " ")) left--
+      if (left < wanted + 0) { print "too-few"; exit 1 }
       for (; wanted > 0; wanted--) {
         best = ""
         for (n = 1; n <= count; n++) {
