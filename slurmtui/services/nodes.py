@@ -94,7 +94,7 @@ def _users(users: Sequence[User]) -> str:
             jobs.setdefault(parent_id_of(user.job), []).append(user)
     people = [user.name or "an unknown user" for user in users if not user.job]
     ours = [
-        f"{job_id} {first.job_name} ({len(more) + 1} tasks)" if more else f"{first.job} {first.job_name}"
+        f"{first.job_name} (job {f'{job_id}, {len(more) + 1} tasks' if more else first.job})"
         for job_id, (first, *more) in jobs.items()
     ]
     return ", ".join(people + ours)

@@ -244,7 +244,10 @@ class NodesView(SideView):
     """The view of partitions and boxes, and of nodes that are down. It polls only while it is visible."""
 
     AUTO_FOCUS = "#partitions"
-    BINDINGS: ClassVar[list[BindingType]] = [*bindings(Scope.NODES), *bindings_for("back", "open", "refresh")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *bindings(Scope.NODES),
+        *bindings_for("back", "open", "refresh", "next_pane"),
+    ]
     DEFAULT_CSS = """
     NodesView {
         Grid { height: 1fr; }
@@ -275,7 +278,14 @@ class NodesView(SideView):
     @property
     def hints(self) -> Hints:
         other = "What is free" if self._outages.display else "Nodes that are down"
-        return (("back", "Back"), ("troubled_nodes", other), ("open", "Details"), ("refresh", "Refresh"))
+        switch = (("next_pane", "Other table"),) if self._boxes.display and self._partitions.display else ()
+        return (
+            ("back", "Back"),
+            *switch,
+            ("troubled_nodes", other),
+            ("open", "Details"),
+            ("refresh", "Refresh"),
+        )
 
     def compose(self) -> ComposeResult:
         yield from (self.bars.title, self.bars.problems, self._partitions, self._boxes, self._outages)
@@ -349,6 +359,9 @@ class NodesView(SideView):
 
     def action_back(self) -> None:
         self.app.pop_screen()
+
+    def action_next_pane(self) -> None:
+        self.focus_next(Grid)
 
     def action_refresh(self) -> None:
         super().action_refresh()

@@ -344,8 +344,8 @@ def test_a_job_that_has_filled_the_disk_of_the_state_folder_is_cancelled(offline
         laptop.run("submit", laptop.file("fill.sh", script))
         wait_until(full.exists)
         assert "cancelled" in laptop.run("cancel", "--yes", "1").stdout
+        wait_until(lambda: "CANCELLED" in laptop.run("status", "1").stdout)
         assert told.read_text() == "\n"
-        assert "CANCELLED" in laptop.run("status", "1").stdout
 
 
 async def test_a_cancel_that_cannot_be_recorded_still_stops_what_runs(site):

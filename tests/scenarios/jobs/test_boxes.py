@@ -46,15 +46,15 @@ def test_who_uses_each_gpu(gpus, laptop):
     assert found["gpus"][0]["memory"] == {"free": (81559 - 1231) << 20, "total": 81559 << 20}
     assert found["used_by"][0] == task and found["load"] >= 0
     assert 0 < found["memory"]["free"] <= found["memory"]["total"]
-    assert "1 train.sh" in printed and "an unknown user (not in gpu_ids)" in printed
+    assert "train.sh (job 1)" in printed and "an unknown user (not in gpu_ids)" in printed
 
 
 def test_what_nvidia_smi_does_not_know_stays_unknown():
     tasks = [Job(cluster="a", id=f"7_{n}", name="fit", user="me", state=State.RUNNING) for n in range(3)]
     listed = "0, GPU-a, NVIDIA GB10, rev 2, [N/A], [N/A], [N/A]\napp GPU-a other 7_1\napp GPU-a me 7_2\n"
     cpus, gpu = devices(box.parse(8, "load  1.52 1.60 1.71\nuser other\n", listed, tasks))
-    assert (cpus.load, cpus.memory, cpus.users) == ("1.5", "", "other, 7 fit (3 tasks)")
-    assert (gpu.model, gpu.load, gpu.memory, gpu.users) == ("GB10, rev 2", "", "", "other, 7_2 fit")
+    assert (cpus.load, cpus.memory, cpus.users) == ("1.5", "", "other, fit (job 7, 3 tasks)")
+    assert (gpu.model, gpu.load, gpu.memory, gpu.users) == ("GB10, rev 2", "", "", "other, fit (job 7_2)")
 
 
 async def test_the_view_never_calls_a_gpu_free_that_it_cannot_check(gpus, laptop, monkeypatch):

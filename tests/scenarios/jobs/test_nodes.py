@@ -73,6 +73,8 @@ async def test_the_view(sandbox, laptop, busy):
         # The cursor is on the cluster that answered first.
         await user.press("g", "enter")
         await user.see("batch on alpha", "at most 16 CPUs, 62.5 GiB, 4 GPUs")
+        await user.press("escape", "tab", "enter")
+        await user.see("CPUs on box")
         await user.press("escape", "a")
         await user.see_row("beta", "beta-2", "drained", "bad [b]fan[/] | \\x1b[31mrack 3")
         await user.press("enter")
