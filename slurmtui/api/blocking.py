@@ -165,6 +165,9 @@ class Job:
     def __repr__(self) -> str:
         return f"<Job {' '.join(self.refs)}>"
 
+    def _repr_html_(self) -> str:
+        return self._job._repr_html_()
+
     @property
     def cluster(self) -> str:
         """The name of the job's cluster, or the first of a sweep's."""
@@ -188,9 +191,9 @@ class Job:
         """Return all that is known of the job, with why it waits or failed."""
         return self._runner.call(self._job.info)
 
-    def wait(self, *, timeout: float | None = None) -> JobInfo:
+    def wait(self, *, timeout: float | None = None, progress: bool = False) -> JobInfo:
         """Return the job's info once it has ended, or raise WaitTimedOut. See `AsyncJob.wait`."""
-        return self._runner.call(lambda: self._job.wait(timeout=timeout))
+        return self._runner.call(lambda: self._job.wait(timeout=timeout, progress=progress))
 
     def cancel(self) -> bool:
         """Cancel the job, with all its tasks. Returns False if it had already ended."""

@@ -208,7 +208,13 @@ class AsyncClient:
             for note in await rest_of_sweeps(self._workspace, [resolved.summary for resolved in found]):
                 warn(note)
             jobs = {(each.cluster, each.job_id): partial(is_same_job, each.records[0]) for each in found}
-            return AsyncJob(self._monitor, self._lifetime, self._submit, jobs)
+            return AsyncJob(
+                self._monitor,
+                self._lifetime,
+                self._submit,
+                jobs,
+                seen=[job for each in found for job in each.records],
+            )
 
         return await self._lifetime.run(work)
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import codecs
+import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -11,6 +13,7 @@ from typing import Any, Literal, TypeVar
 from msgspec.structs import replace
 
 from slurmtui.api.arguments import LocalPath, checked_arguments, checked_lines, checked_text, checked_timeout
+from slurmtui.api.display import showing_progress, table_html
 from slurmtui.api.files import finish_pulls, local_sources, upload
 from slurmtui.api.lifetime import Lifetime
 from slurmtui.api.records import Downloaded, JobInfo, LogChunk, Uploaded
@@ -59,6 +62,7 @@ class AsyncJob:
         jobs: Mapping[tuple[Cluster, str], Callable[[model.Job], bool]],
         pulls: Sequence[ResultsPull] = (),
         unsent: Sequence[Part] = (),
+        seen: Sequence[model.Job] = (),
     ) -> None:
         self._monitor = monitor
         self._lifetime = lifetime
@@ -72,9 +76,14 @@ class AsyncJob:
         self._pulls = pulls
         self._pulling = asyncio.Lock()
         self._unsent = unsent
+        self._seen = seen, time.time()
 
     def __repr__(self) -> str:
         return f"<AsyncJob {' '.join(self.refs)}>"
+
+    def _repr_html_(self) -> str:
+        """Returns a notebook's table of it, as the latest call saw it. Drawing asks the cluster nothing."""
+        return table_html(self.refs, *self._seen)
 
     @property
     def cluster(self) -> str:
@@ -112,19 +121,30 @@ class AsyncJob:
 
         return await self._lifetime.run(work)
 
-    async def wait(self, *, timeout: float | None = None) -> JobInfo:
+    async def wait(self, *, timeout: float | None = None, progress: bool = False) -> JobInfo:
         """Return the job's info once it has ended, however it ended. Rides out a lost connection.
 
         The state is UNKNOWN if it left the queue and nothing tells how. Raises WaitTimedOut after
-        `timeout` seconds.
+        `timeout` seconds. `progress` shows a tally, why tasks wait and each failure, in a notebook as a table
+        and elsewhere on stderr.
         """
+        waiters: dict[Cluster, Waiter] = {}
 
-        async def work(cluster: Cluster) -> list[ResolvedJob]:
-            waiter = await self._waiter(cluster)
-            await waiter.wait()
-            return waiter.targets
+        async def begin(cluster: Cluster) -> list[Waiter]:
+            found = await look_through_outages(partial(self._resolve_on, cluster), warn)
+            waiters[cluster] = Waiter(found, warn, self._monitor.status_batcher(cluster))
+            return [waiters[cluster]]
 
-        resolved = self._merged(await self._run_with_timeout(timeout, lambda: self._on_each(work)))
+        async def finish(cluster: Cluster) -> list[ResolvedJob]:
+            await waiters[cluster].wait()
+            return waiters[cluster].targets
+
+        async def work() -> list[ResolvedJob]:
+            in_order = await self._on_each(begin)
+            async with showing_progress(self.refs, in_order) if progress else nullcontext():
+                return self._noted(await self._on_each(finish))
+
+        resolved = self._merged(await self._run_with_timeout(timeout, work))
         return job_info(resolved.summary, resolved.tasks)
 
     async def cancel(self) -> bool:
@@ -356,13 +376,14 @@ class AsyncJob:
             results += answer
         return results
 
-    async def _waiter(self, cluster: Cluster) -> Waiter:
-        look = partial(self._resolve_on, cluster)
-        return Waiter(await look_through_outages(look, warn), warn, self._monitor.status_batcher(cluster))
+    def _noted(self, parts: list[ResolvedJob]) -> list[ResolvedJob]:
+        """Returns the parts, and keeps them for the notebook's table."""
+        self._seen = self._merged(parts).records, time.time()
+        return parts
 
     async def _resolve(self, need: Need = Need.STATE) -> list[ResolvedJob]:
         """Returns each of its arrays or jobs as it is now."""
-        return await self._on_each(partial(self._resolve_on, need=need))
+        return self._noted(await self._on_each(partial(self._resolve_on, need=need)))
 
     async def _resolve_on(self, cluster: Cluster, need: Need = Need.STATE) -> list[ResolvedJob]:
         job_ids = self._job_ids[cluster]

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -72,6 +73,17 @@ def test_the_manuals_search_ends_with_the_best_checkpoint(lab):
         assert len(losses) == 2 and value == pytest.approx(sum(losses) / 2)
     _, _, best = min(trials[1:], key=lambda trial: trial[1])
     assert (best | {"seed": 0}).items() <= json.loads(Path("best/model.pt").read_text()).items()
+    assert re.search(r"box1:1_0 \(.*\) failed: .*CUDA out of memory", result.stderr)
+    assert result.stderr.count("8 of 8 ended") == 3
+
+
+@pytest.fixture
+def notebook(monkeypatch):
+    """What a wait draws, through a stand-in for IPython's `display`."""
+    drawn = []
+    output = SimpleNamespace(update=lambda data, raw: drawn.append(data))
+    monkeypatch.setattr("slurmtui.api.display._ipython_display", lambda: lambda *_, **__: output)
+    return drawn
 
 
 FIT = """for step in 1 2; do echo "step=$step loss=$(($1 * 10 + $2 * 2 - step)).0 seed=9.5"; done
@@ -88,13 +100,18 @@ SWEEP = {
 
 
 @pytest.mark.long
-def test_a_run_gives_its_results_through_a_rerun(lab):
+def test_a_run_gives_its_results_through_a_rerun(lab, notebook):
     import pandas
 
     Path("fit.sh").write_text(FIT)
     with Client(config=lab.config) as client:
         run = client.submit(SWEEP, cluster=BOXES)
-        assert run.wait(timeout=60).state is State.FAILED
+        assert run.wait(timeout=60, progress=True).state is State.FAILED
+        assert (
+            "6 of 6 ended" in notebook[-1]["text/plain"]
+            and "ValueError: &lt;no&gt;" in notebook[-1]["text/html"]
+        )
+        assert "4 completed, 2 failed" in run._repr_html_()
         tasks = run.tasks()
         assert [task.state for task in tasks] == ["FAILED", *["COMPLETED"] * 4, "FAILED"]
         assert repr(tasks[3].parameters) == "{'width': 2, 'lr': 0.0001, 'fast': True, 'seed': 1}"

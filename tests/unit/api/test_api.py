@@ -54,7 +54,7 @@ JOB = {
     "status": "()",
     "tasks": "(*, metrics=True, file=None, stderr=False)",
     "upload": "(*paths, to='.', overwrite=False)",
-    "wait": "(*, timeout=None)",
+    "wait": "(*, timeout=None, progress=False)",
 }
 MADE_WITH = {
     "AsyncClient": "(*, config=None, clusters=None, ask=None, show=None)",

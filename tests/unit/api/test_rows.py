@@ -7,8 +7,10 @@ import random
 import pytest
 
 from slurmtui import State, Task
+from slurmtui.api.display import table_html
 from slurmtui.api.results import _ambiguous
 from slurmtui.api.rows import natural
+from slurmtui.model.job import Job
 
 
 def test_numbers_come_back_as_they_went_in():
@@ -51,3 +53,14 @@ def test_a_row_has_a_column_for_each_value_whatever_its_name():
     assert pickle.loads(pickle.dumps(task)).parameters == parameters
     with pytest.raises(AttributeError):
         task.state = State.FAILED
+
+
+def test_a_notebooks_table_is_small_and_has_no_markup_from_the_cluster():
+    text = "<img src=x>\x1b"
+    jobs = [Job(cluster="a", id=f"1_{n}", name=text, state=State.COMPLETED) for n in range(499)]
+    jobs.append(
+        Job(cluster="a", id="1_499", name=text, state=State.FAILED, note=text, parameters=(("p", text),))
+    )
+    html = table_html(["a:1"], jobs, 0, [text])
+    assert "<img" not in html and "\x1b" not in html and html.count("&lt;img src=x&gt;") == 4
+    assert html.index("a:1_499") < html.index("a:1_0") and "and 490 more" in html and html.count("<tr>") == 12
