@@ -30,6 +30,8 @@ _MOST_LISTED = 10_000
 """The most tasks that a shared record is expanded into."""
 _MOST_REASONS = 3
 _CONCURRENT_READS = 4
+# Someone waits for these, and a small file costs round trips, not bandwidth.
+_CONCURRENT_WHOLE_READS = 16
 _READS_PER_SECOND = 10
 _PAUSES = {False: 1, True: 5}
 
@@ -56,6 +58,7 @@ class MetricsCollector:
         """Records of tasks that may have run, but whose files cannot be looked for."""
         self._workspace, self._changed = workspace, changed
         self._most_jobs = None if whole else MOST_JOBS
+        self._workers = _CONCURRENT_WHOLE_READS if whole else _CONCURRENT_READS
         # Pending tasks count too, so that each job's budget still holds once they run.
         count = max(1, sum(job.task_count for job in jobs[: self._most_jobs]))
         count = count if whole else min(count, MOST_JOBS)
@@ -250,7 +253,7 @@ class MetricsCollector:
         if due:
             # One alone first, as what the scheduler says of its log serves all the tasks of an array.
             await due[0].catch_up(self._note_change)
-            await asyncio.gather(*(worker() for _ in range(_CONCURRENT_READS)))
+            await asyncio.gather(*(worker() for _ in range(self._workers)))
         return len(due)
 
     async def _follow_cluster(self, cluster: str) -> None:

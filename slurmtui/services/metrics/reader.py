@@ -201,6 +201,8 @@ class MetricsReader:
                 reader = await self._open(file)
                 changed()
                 continue
+            if reader.offset == len(piece.data):
+                self._check_beginning(file.path, piece.data)
             self._unparsed = memoryview(piece.data)
             await self._parse()
             if piece.data:
@@ -211,6 +213,12 @@ class MetricsReader:
         if not job.active and not piece.behind and self.parser.finish():
             self._took_last_line = True
             changed()
+
+    def _check_beginning(self, path: str, data: bytes) -> None:
+        """Raises unless the file is in UTF-8. The next try then starts at its beginning again."""
+        if encoding_of(data[:2]) != "utf-8":
+            self._reader = None
+            raise ActionFailed(f"{path} is in UTF-16", hint="Save it as UTF-8.")
 
     async def _parse(self) -> None:
         while self._unparsed:
@@ -224,12 +232,13 @@ class MetricsReader:
         budget, reader = self._budget, LogReader(files, path)
         parser = parser_for(path, Metrics(budget.points, budget.points_per_series, budget.wanted))
         parser.metrics.was_requeued = await was_requeued(self.cluster, self.job)
-        head = await files.read(path, 0, 2)
-        if encoding_of(head.data) != "utf-8":
-            raise ActionFailed(f"{path} is in UTF-16", hint="Save it as UTF-8.")
         # A table's columns are named by its latest heading, which can be anywhere.
         most = None if isinstance(parser, TableParser) else budget.bytes
-        self.left_out = max(0, head.file_size - (most or head.file_size))
+        self.left_out = 0
+        if most:
+            head = await files.read(path, 0, 2)
+            self._check_beginning(path, head.data)
+            self.left_out = max(0, head.file_size - most)
         if self.left_out:
             parser.jump()
             reader.seek(self.left_out)

@@ -28,6 +28,7 @@ _SMALLEST = 256 << 10
 _FASTEST_GROWTH = 8
 
 _WORTH_A_LISTING = 8
+_NEARLY_ALL = 0.9
 
 
 class ChunkSizer:
@@ -91,12 +92,13 @@ async def scan(files: Files, sources: Sequence[str], report: TransferReport) -> 
 
     Raises only if no source at all can be read.
     """
-    began, listed = time.time(), await _list_in_bulk(files, sources)
+    began = time.time()
+    listed, trees = await list_in_bulk(files, sources, walk=True)
     entries: list[FileEntry] = []
     failures: list[SlurmtuiError] = []
     for source in sources:
         try:
-            top, tree = await _scan_source(files, source, listed.get(source))
+            top, tree = await _scan_source(files, source, listed.get(source), trees.get(source))
         except (ActionFailed, NotFound) as error:
             failures.append(error)
             continue
@@ -167,8 +169,12 @@ def case_clashes(entries: list[FileEntry]) -> dict[str, str]:
     return found
 
 
-async def _scan_source(files: Files, source: str, top: FileEntry | None) -> tuple[FileEntry, Tree | None]:
+async def _scan_source(
+    files: Files, source: str, top: FileEntry | None, tree: Tree | None
+) -> tuple[FileEntry, Tree | None]:
     name = posixpath.basename(source)
+    if top and tree is not None:
+        return top, tree
     if top is None and "." not in name:
         # Most likely a folder, and then this saves a round trip. Its real mode is asked for later.
         with suppress(ActionFailed, NotFound):
@@ -179,17 +185,39 @@ async def _scan_source(files: Files, source: str, top: FileEntry | None) -> tupl
     return top, await files.walk(source) if top.kind is FileKind.FOLDER else None
 
 
-async def _list_in_bulk(files: Files, sources: Sequence[str]) -> dict[str, FileEntry]:
-    """Returns the entries of sources that share a folder, from one listing, as a glob may give thousands."""
+async def list_in_bulk(
+    files: Files, sources: Sequence[str], *, walk: bool = False
+) -> tuple[dict[str, FileEntry], dict[str, Tree]]:
+    """Returns the entries of sources that share a folder, from one listing, as a glob may give thousands.
+
+    With `walk`, also the trees of those that are nearly all of its folders, as a sweep's `{out}` are.
+    """
     by_folder = defaultdict(set)
     for source in sources:
         by_folder[posixpath.dirname(source)].add(posixpath.basename(source))
     listed: dict[str, FileEntry] = {}
+    trees: dict[str, Tree] = {}
     for folder, names in by_folder.items():
         if len(names) >= _WORTH_A_LISTING:
             with suppress(ActionFailed, NotFound):
-                listed |= await asyncio.to_thread(_by_path, folder, names, await files.list(folder))
-    return listed
+                entries = await files.list(folder)
+                listed |= await asyncio.to_thread(_by_path, folder, names, entries)
+                folders = {entry.name for entry in entries if is_folder(entry)}
+                if walk and len(folders & names) >= max(_WORTH_A_LISTING, _NEARLY_ALL * len(folders)):
+                    trees |= await asyncio.to_thread(_split, folder, await files.walk(folder))
+    return listed, trees
+
+
+def _split(folder: str, tree: Tree) -> dict[str, Tree]:
+    """Returns the tree of each folder in `folder`, or none if there is a problem, as that may be any one's."""
+    below: dict[str, list[FileEntry]] = {}
+    for entry in () if tree.problems else tree.entries:
+        top, _, name = entry.name.partition("/")
+        if name:
+            below.setdefault(top, []).append(replace(entry, name=name))
+        elif is_folder(entry):
+            below.setdefault(top, [])
+    return {posixpath.join(folder, top): Tree(entries, []) for top, entries in below.items()}
 
 
 def _mark_recent(entries: list[FileEntry], began: float) -> list[FileEntry]:

@@ -197,7 +197,9 @@ def test_uploads_and_the_results_of_a_job_that_is_no_sweep(lab):
         quiet = client.submit({"command": "true"}, cluster="box1")
         quiet.wait(timeout=60)
         assert quiet.tasks()[0].metrics == {}
+        (work / "wide.csv").write_text("step,loss\n1,0.5\n", "utf-16")
         for error, message, call in (
+            (ActionFailed, "UTF-16", lambda: job.tasks(file="wide.csv")),
             (NotFound, "No metrics", quiet.curves),
             (UsageError, "no results to pull", quiet.pull),
             (UsageError, "'last' or 'best'", lambda: job.ranking("loss", by="first")),
