@@ -209,7 +209,7 @@ async def list_in_bulk(
 
 
 def _split(folder: str, tree: Tree) -> dict[str, Tree]:
-    """Returns the tree of each folder in `folder`, or none if there is a problem, as that may be any one's."""
+    """Returns the tree of each folder in `folder`, or none after a problem, which may be any one's."""
     below: dict[str, list[FileEntry]] = {}
     for entry in () if tree.problems else tree.entries:
         top, _, name = entry.name.partition("/")
