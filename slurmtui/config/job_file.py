@@ -90,6 +90,8 @@ class _Code(Struct, kw_only=True):
 class _Results(Struct, kw_only=True):
     pull: list[str] | str = []
     """Paths and globs to download from the working directory."""
+    to: str | None = None
+    """A local folder, in place of `download_dir/CLUSTER-ID`. Later runs get `CLUSTER-ID` inside it."""
     clean_up: bool = False
     """Once every task has completed and every result has arrived, delete the unchanged uploads and the
     downloaded files from the `[code]` folder on the cluster."""
@@ -184,6 +186,7 @@ def parse_job(path: Path, table: dict[str, Any], schedulers: Schedulers) -> JobS
         include=_include(path, file.code or _Code()),
         pull=tuple([results.pull] if isinstance(results.pull, str) else results.pull),
         clean_up=results.clean_up,
+        pull_to=None if results.to is None else str(_results_folder(path, results.to, code)),
     )
     _check_combinations(path, spec)
     _check_placeholders(path, spec)
@@ -238,6 +241,21 @@ def _code(path: Path, written: _Code) -> Path:
         raise wrong_key(
             path, "code.path", f"{folder} is not a folder", 'Name the folder to upload, such as ".".'
         )
+    return folder
+
+
+def _results_folder(path: Path, written: str, code: Path | None) -> Path:
+    folder = local_path(_one_line(path, "results.to", written), path.parent)
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    for wrong, problem in (
+        (not written.strip(), "is empty"),
+        (names_in(written), "takes no placeholder"),
+        (not os.path.isdir(nearest), f"{nearest} is not a folder"),
+        (not os.access(nearest, os.W_OK | os.X_OK), f"{nearest} cannot be written"),
+        (code and Path(os.path.realpath(code)).is_relative_to(os.path.realpath(folder)), "holds the code"),
+    ):
+        if wrong:
+            raise wrong_key(path, "results.to", problem, 'Name a folder of their own, such as "results".')
     return folder
 
 
@@ -360,6 +378,7 @@ def _check_combinations(path: Path, spec: JobSpec) -> None:
             "Add max_restarts = 5, or remove it.",
         ),
         (spec.arguments and not spec.script, "arguments", "are for a script", "Write them into the command."),
+        (spec.pull_to and not spec.pull, "results.to", "would get no results", 'Add pull = ["{out}"].'),
         (spec.sweep and spec.resources.array, "resources.array", "is set by the sweep", "Remove it."),
         (
             spec.clean_up and not spec.code,

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -219,7 +219,7 @@ def _drawn(path: Path, name: str, source: _Source, sweep: WrittenSweep) -> tuple
     if kind == "choice":
         return draw("choice", among, count, seed)
     if kind == "integers":
-        return tuple(map(str, draw("choice", cast(Any, _whole_numbers(path, key, among)), count, seed)))
+        return draw("choice", _whole_numbers(path, key, among), count, seed)
     try:
         low, high = map(float, among)
     except ValueError:

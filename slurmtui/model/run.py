@@ -28,6 +28,8 @@ class PullSpec(Struct, frozen=True, kw_only=True):
     out_stem: str
     """`{out}` is this, then the job's id, and then the task's number."""
     clean_up: bool = False
+    to: str | None = None
+    """The local folder for them, in place of one under `download_dir`."""
 
 
 class FormValues(Struct, frozen=True, kw_only=True):

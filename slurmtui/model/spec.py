@@ -95,6 +95,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     """Paths and globs in `code` that are sent although they are ignored or look like credentials."""
     pull: tuple[str, ...] = ()
     clean_up: bool = False
+    pull_to: str | None = None
+    """The local folder for the results."""
 
     def on_cluster(self, name: str) -> "JobSpec":
         """Returns the job with the resources that it has on this cluster."""

@@ -131,7 +131,7 @@ def split_tasks(sweep: Sweep, limits: Sequence[ArrayLimits]) -> list[list[TaskRa
 
 
 def draw(
-    kind: Literal["uniform", "log_uniform", "choice"], among: Sequence[str], count: int, seed: str
+    kind: Literal["uniform", "log_uniform", "choice"], among: Sequence[str | int], count: int, seed: str
 ) -> tuple[str, ...]:
     """Returns `count` random values. It uses only `random()`, which no Python version changes for a seed."""
     import random
@@ -139,7 +139,7 @@ def draw(
     generator = random.Random(seed)
     fractions = [generator.random() for _ in range(count)]
     if kind == "choice":
-        return tuple(among[int(fraction * len(among))] for fraction in fractions)
+        return tuple(str(among[int(fraction * len(among))]) for fraction in fractions)
     low, high = map(float, among)
     numbers = (
         low + fraction * (high - low)

@@ -17,6 +17,7 @@ from slurmtui.model.run import Part, PullState, Run, SubmitState, job_folder
 from slurmtui.model.submission import SubmitResult
 from slurmtui.schedulers.submit_once import SentElsewhere
 from slurmtui.services.cluster import Cluster, cluster_of
+from slurmtui.services.results_folder import take_folder
 
 _ASK_AGAIN_AFTER = 60
 
@@ -28,20 +29,28 @@ async def accepted(cluster: Cluster, part: Part, job_id: str, siblings: Sequence
     """
     destination = part.destination or next((other.destination for other in siblings if other.destination), "")
     if not destination and part.pull is not PullState.NONE:
-        destination = str(job_folder(part.download_dir, cluster.name, job_id))
-        earlier = (await cluster.runs.parts_by_id([job_id])).get(job_id, ())
-        is_taken = any(
-            other.destination == destination
-            and other.pull in (PullState.TO_PULL, PullState.TO_PULL_BY_HANDLE)
-            for other in earlier
-        )
-        # An earlier job with this id keeps its results.
-        if is_taken or (earlier and await asyncio.to_thread(os.path.exists, destination)):
-            destination += f"-{part.submit}"
+        destination = await _new_destination(cluster, part, job_id)
     between = (part.sent_between[0], int(cluster.host.now()) + 1)
     return replace(
         part, sent=SubmitState.ACCEPTED, job_id=job_id, destination=destination, sent_between=between
     )
+
+
+async def _new_destination(cluster: Cluster, part: Part, job_id: str) -> str:
+    run = (await cluster.runs.store.runs([part.run])).get(part.run)
+    to = run.results.to if run and run.results else None
+    if to and await take_folder(cluster.runs.store, part, to):
+        return to
+    destination = str(job_folder(to or part.download_dir, cluster.name, job_id))
+    earlier = (await cluster.runs.parts_by_id([job_id])).get(job_id, ())
+    is_taken = any(
+        other.destination == destination and other.pull in (PullState.TO_PULL, PullState.TO_PULL_BY_HANDLE)
+        for other in earlier
+    )
+    # An earlier job with this id keeps its results.
+    if is_taken or ((earlier or to) and await asyncio.to_thread(os.path.exists, destination)):
+        destination += f"-{part.submit}"
+    return destination
 
 
 def describe_parts(parts: Sequence[Part]) -> str:

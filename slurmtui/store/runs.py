@@ -132,6 +132,10 @@ class RunStore:
     async def parts_to_pull(self) -> list[Part]:
         return await self._parts("due IN ({})", [_DUE_PULL], lambda part: _due(part) == _DUE_PULL)
 
+    async def parts_pulled_to(self, folder: str) -> list[Part]:
+        parts = await self._parts("instr(record, {})", [f'"destination":{to_json(folder)}'], lambda _: True)
+        return [part for part in parts if part.destination == folder]
+
     async def adopt(self, address: ClusterAddress, name: str) -> None:
         """Sets `place` on the cluster's parts that were migrated without one, so that `setup` can change."""
         parts = await self._parts("unplaced IN ({})", [address.identity], lambda _: False)

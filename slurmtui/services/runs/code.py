@@ -23,6 +23,7 @@ from slurmtui.model.run import UploadedFile
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.writing import partial_of, permission_mask
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.results_folder import RESULTS_MARKER
 from slurmtui.services.runs.code_files import (
     files_under,
     git_files,
@@ -309,13 +310,17 @@ class _Scan:
         inputs = {self._add(self._root / name) for name in needed if (self._root / name).is_file()}
         sizes = self._sizes(inputs)
         left_out = dict.fromkeys(shown for name, shown in dropped.items() if name not in self._paths)
-        self._warn("they look like jobs' logs or snapshots", sorted(left_out), 3)
+        self._warn("they look like jobs' results, logs or snapshots", sorted(left_out), 3)
         return Code(self._root, sizes, tuple(self._warnings))
 
     def _drop_what_jobs_left(self) -> dict[str, str]:
-        """Drops untracked logs and earlier snapshots. Returns their files, each with the name to show."""
+        """Drops untracked logs, results and snapshots. Returns their files, each with the name to show."""
         untracked = self._paths.keys() - self._tracked
         snapshots = {name.removesuffix(PROOF_FILE) for name in untracked if name.endswith(f"/{PROOF_FILE}")}
+        # The marker itself may be ignored, so it is looked for on the disk.
+        snapshots |= {
+            f"{name}/" for name in folders_of(untracked) if os.path.exists(self._root / name / RESULTS_MARKER)
+        }
         dropped = {name: name for name in untracked if is_named_like_a_job_log(name)}
         for folder in sorted(snapshots, reverse=True):
             dropped |= {name: folder for name in untracked if name.startswith(folder)}

@@ -3,6 +3,7 @@
 import asyncio
 import glob
 import math
+import os
 import posixpath
 import re
 import time
@@ -30,6 +31,7 @@ from slurmtui.services.outputs import folder_apart, local_folder, task_values
 from slurmtui.services.run_progress import pull_lock
 from slurmtui.services.runs.clean_up import clean_up, real_paths
 from slurmtui.services.runs.earlier_results import out_of, set_aside
+from slurmtui.services.runs.task_index import INDEX, give_way, write_index
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.paths import expand_remote
 from slurmtui.services.workspace import Workspace
@@ -94,6 +96,7 @@ class ResultsPull:
         self._asked_at = -math.inf
         self._history_down = False
         self._unknown_since: float | None = None
+        self._indexed: dict[tuple[str, int | None], State] = {}
 
     @property
     def awaits_accounting(self) -> bool:
@@ -153,14 +156,38 @@ class ResultsPull:
             await self._pull(
                 newly_ended, with_shared=self._awaits_outcomes and bool(newly_ended), overwrite=overwrite
             )
+            await self._write_index(tasks, has_pulled=bool(newly_ended))
             return False
         # Pull all again: a task may have been requeued, and a shared file system can show a file late.
         last = await self._pull(ended, with_shared=True, overwrite=overwrite)
         if self.results.clean_up and last.complete and last.copied:
             last = await self._pull(ended, with_shared=True, overwrite=False)
+        last.notes += await self._write_index(tasks, has_pulled=True)
         self.report.problems, self.report.kept, self.report.notes = last.problems, last.kept, last.notes
         await self._finish(ended, last)
         return True
+
+    async def _write_index(self, tasks: Sequence[_Task], *, has_pulled: bool) -> list[str]:
+        """Brings `tasks.json` up to date, and returns notes. A failure to write it fails no pull."""
+        if not has_pulled and self._indexed == _states(tasks):
+            return []
+        store, folder = self.cluster.runs.store, self.report.destination
+        parts = self._with_my_destination(await store.parts_of(self.run.tag) or self.parts) or self.parts
+        # The folder comes with the first result, unless another cluster's pull will want these states.
+        is_awaited = len(parts) > len(self.parts) and not any(task.active for task in tasks)
+        if not is_awaited and not await asyncio.to_thread(os.path.isdir, folder):
+            return []
+        try:
+            async with store.claims.holding(f"write {folder}"):
+                path = await asyncio.to_thread(write_index, self.run, parts, _states(tasks))
+        except OSError as error:
+            return [f"The list of tasks could not be written in {folder}: {error.strerror}"]
+        self._indexed = _states(tasks)
+        return [] if path.name == INDEX else [f"The tasks are listed in {path.name}, as {INDEX} is taken"]
+
+    def _with_my_destination(self, parts: Sequence[Part]) -> list[Part]:
+        own = self.parts[0].destination
+        return [part for part in parts if part.sent is SubmitState.ACCEPTED and part.destination == own]
 
     def _may_get_outcomes(self, tasks: Sequence[_Task]) -> bool:
         if not self.results.clean_up or all(task.state is not State.UNKNOWN for task in tasks):
@@ -202,11 +229,7 @@ class ResultsPull:
         # Their files on the cluster are gone, since every one of them is here.
         if any(part.cleaned_up and part.tag == self.parts[0].tag for part in all_parts):
             return pass_report
-        same_destination = [
-            part
-            for part in all_parts
-            if part.sent is SubmitState.ACCEPTED and part.destination == self.parts[0].destination
-        ]
+        same_destination = self._with_my_destination(all_parts)
         groups = await self._find(tasks, same_destination, pass_report, with_shared)
         if with_shared and self.results.clean_up:
             for source in await self._logs([task.job for task in tasks if task.job]):
@@ -315,6 +338,8 @@ class ResultsPull:
         overwrite: bool,
     ) -> None:
         root, own, folder = Path(self.report.destination), self.parts[0], group.folder
+        if folder == root and any(posixpath.basename(source).lower() == INDEX for source in sources):
+            await asyncio.to_thread(give_way, same_destination or self.parts)
         download = Download(self.cluster, sources, folder, overwrite=overwrite)
         if group.rerun:
             download.successors = self._successors(group.rerun, same_destination, group.is_shared)
@@ -409,6 +434,10 @@ def _tasks(part: Part, resolved: ResolvedJob | NotFound) -> list[_Task]:
     if not found and records:
         return [_Task(part, None, records[0])]
     return [_Task(part, index, job) for index, job in (found or dict.fromkeys(part.tasks)).items()]
+
+
+def _states(tasks: Sequence[_Task]) -> dict[tuple[str, int | None], State]:
+    return {(task.part.tag, task.index): task.state for task in tasks}
 
 
 def _outcome(task: _Task) -> tuple[State, int | None]:

@@ -279,6 +279,8 @@ def _move_paths(table: dict[str, Any], old: Path, new: Path) -> None:
         table["script"] = moved(table["script"])
     if "code" in table:
         table["code"]["path"] = moved(table["code"].get("path", "."))
+    if "to" in table.get("results", {}):
+        table["results"]["to"] = moved(table["results"]["to"])
     for source in table.get("sweep", {}).get("parameters", {}).values():
         if isinstance(source, dict) and "files" in source:
             source["files"] = moved(source["files"])

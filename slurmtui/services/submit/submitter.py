@@ -297,7 +297,7 @@ class Submitter:
             created_at=int(time.time()),
             form=self._request.form,
             sweep=spec.sweep,
-            results=PullSpec(pull=spec.pull, out_stem=out_stem(spec), clean_up=spec.clean_up)
+            results=PullSpec(pull=spec.pull, out_stem=out_stem(spec), clean_up=spec.clean_up, to=spec.pull_to)
             if spec.pull
             else None,
             code_copy=str(self._code.folder) if self._code else None,
@@ -384,6 +384,9 @@ class Submitter:
         finally:
             self.parts[index] = await accepted(cluster, part, result.job_id, self.parts)
             await self._store.save(self.parts[index])
+        to, folder = self._request.spec.pull_to, self.parts[index].destination
+        if to and folder != to and not index:
+            self.warnings.append(f"{to} is taken by another run, so these results go to {folder}")
 
     async def _call_scheduler(self, cluster: Cluster, submission: Submission) -> SubmitResult:
         scheduler = cluster.scheduler
