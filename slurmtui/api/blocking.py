@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Awaitable, Callable, Generator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -308,7 +308,7 @@ class Client:
         cluster: str | Sequence[str] | None = None,
         workdir: str | None = None,
         code: LocalPath | None = None,
-        arguments: Sequence[str] = (),
+        arguments: Iterable[object] = (),
         native_options: Sequence[str] = (),
         allow_large_code: bool = False,
         replace: bool = False,

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import Self
 
@@ -149,7 +149,7 @@ class AsyncClient:
         cluster: str | Sequence[str] | None = None,
         workdir: str | None = None,
         code: LocalPath | None = None,
-        arguments: Sequence[str] = (),
+        arguments: Iterable[object] = (),
         native_options: Sequence[str] = (),
         allow_large_code: bool = False,
         replace: bool = False,
