@@ -42,6 +42,8 @@ def fill_history(sandbox, cluster, count, user=None):
         "partition": "'batch'",
         "nodelist": f"CONCAT('{cluster}-', 1 + seq MOD 2)",
         "work_dir": f"CONCAT('{user.home}/project-', seq MOD 40)",
+        # No two alike, which is the worst case for memory.
+        "submit_line": "CONCAT('sbatch train.sh --seed ', seq, ' --lr 0.00', seq MOD 7)",
         "cpus_req": 2,
         # Slurm's mark for a job that is no part of a heterogeneous one.
         "het_job_offset": 0xFFFFFFFE,

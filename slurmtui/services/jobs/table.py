@@ -1,10 +1,10 @@
 """Every cluster's jobs as the rows of one grid: folded, filtered, sorted and marked."""
 
-from bisect import bisect_left, insort
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from itertools import chain
-from operator import attrgetter
+from itertools import chain, compress, count
+from operator import attrgetter, is_not
 
 from slurmtui.model.columns import Sort, job_number
 from slurmtui.model.job import LIVE_FIRST, Job, State
@@ -15,16 +15,14 @@ from slurmtui.services.jobs.marks import Marks
 from slurmtui.services.jobs.run_parts import RunIndex, RunParts
 from slurmtui.services.jobs.run_row import RunInParts, RunRow
 
-_Entry = tuple[int, str, int, Job]
 _BATCH = 1500
 _FEW = 100
 _state_of = attrgetter("state")
 
 
-def _entry(job: Job) -> _Entry:
-    """Returns the sort entry: live jobs first, then the newest. It is one number, as that sorts quickest."""
-    order = (LIVE_FIRST.get(job.state, 3) << 120) - ((job.submit or 0) << 64) - job_number(job)
-    return (order, job.cluster, id(job), job)
+def _order(job: Job) -> tuple[int, int, int, str]:
+    """Returns the key of the default order: live jobs first, then the newest."""
+    return (LIVE_FIRST.get(job.state, 3), -(job.submit or 0), -job_number(job), job.cluster)
 
 
 class JobTable:
@@ -47,7 +45,8 @@ class JobTable:
         """The states of those that pass the filter."""
         self._index = RunIndex()
         self._entered: dict[str, Sequence[Job]] = {}
-        self._entries: list[_Entry] = []
+        self._top: list[Job] = []
+        """The jobs that are on their own and the runs' summaries, in the default order."""
         self._runs: dict[RunKey, RunRow] = {}
         self._shown_runs: dict[RunKey, RunRow] = {}
         self._by_summary: dict[int, RunRow] = {}
@@ -66,17 +65,14 @@ class JobTable:
         before = self._entered.get(cluster, ())
         if jobs is before and not runs:
             return
-        added: list[Job] = []
-        removed: list[Job] = []
-        yield from _missing_from(before, jobs, added)
-        yield from _missing_from(jobs, before, removed)
+        added, removed = yield from _differences(before, jobs)
         index = RunIndex({**self._index.runs, **{run.key: run for run in runs}}) if runs else self._index
         moved = yield from self._moved(runs, index)
         gone = set(map(id, removed))
         unchanged = [job for job in moved if id(job) not in gone]
         gone.update(map(id, unchanged))
         new: dict[RunKey, list[Job]] = {run.key: [] for run in runs}
-        entries, left, counts = list[_Entry](), list[Job](), self.counts.copy()
+        alone, left, counts = list[Job](), list[Job](), self.counts.copy()
         for batch in _batches([*removed, *unchanged]):
             for job in batch:
                 if key := self._index.key_of(job):
@@ -85,17 +81,21 @@ class JobTable:
                     left.append(job)
             yield
         for batch in _batches([*added, *unchanged]):
-            alone: list[Job] = []
+            known = len(alone)
             for job in batch:
                 (new.setdefault(key, []) if (key := index.key_of(job)) else alone).append(job)
-            entries += map(_entry, alone)
-            counts.update(map(_state_of, alone))
+            counts.update(map(_state_of, alone[known:]))
             yield
         counts.subtract(Counter(map(_state_of, left)))
         rows = yield from self._refold(new, gone, index)
+        top = yield from _reordered(
+            self._top,
+            left + [self._runs[key].summary for key in rows if key in self._runs],
+            alone + [run.summary for run in rows.values() if run],
+        )
         self._carry_over(moved, index)
-        self._entered[cluster], self._index, self.counts = jobs, index, counts
-        self._commit(entries, left, rows)
+        self._entered[cluster], self._index, self.counts, self._top = jobs, index, counts, top
+        self._commit(alone, left, rows)
 
     def _moved(self, runs: Sequence[RunParts], index: RunIndex) -> Generator[None, None, list[Job]]:
         """Returns the entered jobs that turn out to be in these runs, as when one has just been rerun."""
@@ -120,7 +120,7 @@ class JobTable:
     ) -> Generator[None, None, dict[RunKey, RunRow | None]]:
         """Returns each changed run with its `new` records, or None if it is now empty."""
         rows: dict[RunKey, RunRow | None] = {}
-        for count, (key, added) in enumerate(new.items(), 1):
+        for done, (key, added) in enumerate(new.items(), 1):
             old = self._runs.get(key)
             row: RunRow | None = None
             if key in index.runs:
@@ -128,12 +128,12 @@ class JobTable:
             elif records := [job for job in (old.records if old else ()) if id(job) not in gone] + added:
                 row = RunRow(key, records)
             rows[key] = row
-            if count % 20 == 0 or (row and len(row.records) > _BATCH):
+            if done % 20 == 0 or (row and len(row.records) > _BATCH):
                 yield
         return rows
 
     def arrange(self) -> None:
-        top = [entry[3] for entry in self._entries]
+        top = self._top
         self._shown_runs, self.matching_counts = self._runs, self.counts
         if self.filter:
             top = self._filtered(top)
@@ -281,30 +281,19 @@ class JobTable:
         for key in self.marks.runs_in_part:
             yield from ((part, [part]) for part in self.marks.parts_of(self._runs[key])[0])
 
-    def _commit(self, entries: list[_Entry], removed: list[Job], runs: dict[RunKey, RunRow | None]) -> None:
+    def _commit(self, alone: list[Job], left: list[Job], runs: dict[RunKey, RunRow | None]) -> None:
         if marked := self.marks.jobs:
-            lost = {job.key for job in removed if marked.pop(job.key, None)}
-            marked.update((job.key, job) for *_, job in (entries if lost else ()) if job.key in lost)
+            lost = {job.key for job in left if marked.pop(job.key, None)}
+            marked.update((job.key, job) for job in (alone if lost else ()) if job.key in lost)
         for key, run in runs.items():
             if old := self._runs.pop(key, None):
-                removed.append(old.summary)
                 self.counts.subtract(old.counts)
             if run:
                 self._runs[key] = run
-                entries.append(_entry(run.summary))
                 self.counts.update(run.counts)
             else:
                 self.marks.set_run(key, False)
         self.counts = +self.counts
-        if len(removed) + len(entries) <= _FEW:
-            for job in removed:
-                del self._entries[bisect_left(self._entries, _entry(job)[:3])]
-            for entry in entries:
-                insort(self._entries, entry)
-        else:
-            gone = set(map(id, removed))
-            self._entries = [entry for entry in self._entries if entry[2] not in gone] + entries
-            self._entries.sort()
         self.arrange()
 
     def _filtered(self, top: list[Job]) -> list[Job]:
@@ -341,14 +330,48 @@ def _batches(jobs: Sequence[Job], size: int = _BATCH) -> Iterator[Sequence[Job]]
     return (jobs[start : start + size] for start in range(0, len(jobs), size))
 
 
-def _missing_from(others: Sequence[Job], jobs: Sequence[Job], found: list[Job]) -> Iterator[None]:
-    step = _BATCH * 20
-    present: set[int] = set()
-    for start in range(0, len(others), step):
-        present.update(map(id, others[start : start + step]))
+def _differences(before: Sequence[Job], jobs: Sequence[Job]) -> Generator[None, None, list[list[Job]]]:
+    """Returns the objects that only `jobs` has, and those that only `before` has."""
+    # Most keep their place, and a set of them all would take megabytes.
+    moved = bytes(map(is_not, before, jobs))
+    old, new = ([*compress(each, moved), *each[len(moved) :]] for each in (before, jobs))
+    return [(yield from _without(new, old)), (yield from _without(old, new))]
+
+
+def _without(jobs: list[Job], others: Sequence[Job]) -> Generator[None, None, list[Job]]:
+    """Returns a new list of the objects that are not among the others."""
+    if not (jobs and others):
+        return jobs.copy()
+    step, unwanted, kept = _BATCH * 20, set[int](), list[Job]()
+    for batch in _batches(others, step):
+        unwanted.update(map(id, batch))
         if len(others) > step:
             yield
-    for start in range(0, len(jobs), step):
-        found += [job for job in jobs[start : start + step] if id(job) not in present]
+    for batch in _batches(jobs, step):
+        kept += [job for job in batch if id(job) not in unwanted]
         if len(jobs) > step:
             yield
+    return kept
+
+
+def _reordered(rows: list[Job], removed: list[Job], added: list[Job]) -> Generator[None, None, list[Job]]:
+    """Returns a new list of the rows in order. No sort keys are kept, as they take 160 bytes a job."""
+    rows = yield from _without(rows, removed if len(removed) > _FEW else ())
+    for job in removed if len(removed) <= _FEW else ():
+        at = bisect_left(rows, _order(job), key=_order)
+        del rows[next(index for index in count(at) if rows[index] is job)]
+    for batch in _batches(added):
+        _insert(rows, sorted(batch, key=_order))
+        if len(added) > _BATCH:
+            yield
+    return rows
+
+
+def _insert(rows: list[Job], added: list[Job]) -> None:
+    """Merges one sorted list into another. Neighbours, as in a page of history, go in together."""
+    first = at = 0
+    while first < len(added):
+        at = bisect_left(rows, _order(added[first]), at, key=_order)
+        end = bisect_left(added, _order(rows[at]), first + 1, key=_order) if at < len(rows) else len(added)
+        rows[at:at] = added[first:end]
+        first, at = end, at + end - first

@@ -14,9 +14,9 @@ from slurmtui.services.workspace import load_config
 @pytest.fixture
 def load(tmp_path, monkeypatch):
     """Reads `[keys]` as a release with three more actions would."""
-    monkeypatch.setitem(ACTIONS, "archive", Action(Scope.GRID, "b", ""))
+    monkeypatch.setitem(ACTIONS, "archive", Action(Scope.GRID, "f9", ""))
     monkeypatch.setitem(ACTIONS, "compare", Action(Scope.JOBS, "Z,f5", ""))
-    monkeypatch.setitem(ACTIONS, "drain", Action(Scope.NODES, "b", ""))
+    monkeypatch.setitem(ACTIONS, "drain", Action(Scope.NODES, "f9", ""))
 
     def load(text):
         (path := tmp_path / "config.toml").write_text(f"[keys]\n{text}")
@@ -32,12 +32,12 @@ def test_the_first_actions_all_stay_and_none_joins_them():
 @pytest.mark.parametrize(
     ("text", "given_up"),
     [
-        ('cancel = "b"', {"archive": NO_KEY}),
+        ('cancel = "f9"', {"archive": NO_KEY}),
         ('cancel = "Z"', {"compare": "f5"}),
-        ('cancel = "Z"\nhold = "f5,b"', {"compare": NO_KEY, "archive": NO_KEY}),
-        ('quit = "b"', {"archive": NO_KEY, "drain": NO_KEY}),
-        ('cancel = "b"\narchive = "f6"', {}),
-        ('compare = "b"', {"archive": NO_KEY}),
+        ('cancel = "Z"\nhold = "f5,f9"', {"compare": NO_KEY, "archive": NO_KEY}),
+        ('quit = "f9"', {"archive": NO_KEY, "drain": NO_KEY}),
+        ('cancel = "f9"\narchive = "f6"', {}),
+        ('compare = "f9"', {"archive": NO_KEY}),
     ],
 )
 def test_a_later_action_loses_only_the_keys_that_are_in_its_way(load, text, given_up):
@@ -45,7 +45,7 @@ def test_a_later_action_loses_only_the_keys_that_are_in_its_way(load, text, give
     assert load(text) == chosen | given_up
 
 
-@pytest.mark.parametrize("text", ['cancel = "k"', 'archive = "c"', 'cancel = "b"\narchive = "b"'])
+@pytest.mark.parametrize("text", ['cancel = "k"', 'archive = "c"', 'cancel = "f9"\narchive = "f9"'])
 def test_any_other_clash_is_an_error(load, text):
     with pytest.raises(UsageError, match="already the key for"):
         load(text)
@@ -55,7 +55,7 @@ async def test_the_key_reaches_the_users_action_though_the_later_one_has_the_foc
     fired = []
 
     class Grid(Static, can_focus=True):
-        BINDINGS = (Binding("b", "app.fire('archive')", id="archive"),)
+        BINDINGS = (Binding("f9", "app.fire('archive')", id="archive"),)
 
     class Later(App):
         BINDINGS = (Binding("c", "fire('cancel')", id="cancel"),)
@@ -67,7 +67,7 @@ async def test_the_key_reaches_the_users_action_though_the_later_one_has_the_foc
             fired.append(name)
 
     async with Later().run_test() as pilot:
-        await pilot.press("b")
-        pilot.app.set_keymap(load('cancel = "b"'))
-        await pilot.press("b")
+        await pilot.press("f9")
+        pilot.app.set_keymap(load('cancel = "f9"'))
+        await pilot.press("f9")
     assert fired == ["archive", "cancel"]
