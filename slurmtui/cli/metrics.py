@@ -175,8 +175,8 @@ async def _collect(
 def links(job: str, number: int | None) -> None:
     """Print the web links in a job's log, experiment trackers first."""
     from slurmtui.base.text import counted
+    from slurmtui.model.job_report import log_owner
     from slurmtui.services.jobs.lookup import find_job
-    from slurmtui.services.jobs.run_row import log_owner
     from slurmtui.services.metrics.links import find_links, open_link
 
     async def work(workspace: "Workspace") -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import counted
 from slurmtui.base.units import format_duration, format_size, local_time
-from slurmtui.model.job import Job, State, combined_state
+from slurmtui.model.job import FAILED_STATES, Job, State, combined_state
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.run_key import run_name
 
@@ -76,6 +76,19 @@ def count_states(jobs: Sequence[Job]) -> Counter[State]:
         if is_task_group(job.id):
             counts[job.state] += job.task_count - 1
     return counts
+
+
+def log_owner(records: Sequence[Job], *, failed_first: bool = True) -> Job:
+    """Returns the task whose log stands for all: the oldest that runs, else a failed one, else the last."""
+
+    def rank(task: Job) -> tuple[int, int, int, str]:
+        if task.state is State.RUNNING:
+            return (0, task.start or 0, len(task.id), task.id)
+        has_run = task.start is not None and not is_task_group(task.id)
+        group = 3 if not has_run else 1 if failed_first and task.state in FAILED_STATES else 2
+        return (group, -(task.end or 0), len(task.id), task.id)
+
+    return min(records, key=rank)
 
 
 def format_state_counts(counts: Counter[State]) -> str:

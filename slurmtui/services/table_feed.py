@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.model.job import Job
+from slurmtui.model.job_id import parent_id_of
+from slurmtui.model.merge import without_duplicates
 from slurmtui.model.run import Part
 from slurmtui.model.snapshot import Snapshot
 from slurmtui.services.cluster import Cluster, cluster_of
@@ -56,15 +58,40 @@ class TableFeed:
                 changed.append(RunParts([_as_configured(part, workspace.clusters) for part in parts]))
         return changed
 
+    async def _with_stored_parts(self) -> list[RunParts]:
+        """Returns the runs with a part that is stored and not listed, as it ended before the window."""
+        wanted = [
+            (run, position, run.parts[position])
+            for run in self.table.recorded_runs
+            for position in run.missing
+            if position not in run.stored and run.parts[position].job_id
+        ]
+        found: dict[RunParts, dict[int, list[Job]]] = {}
+        for cluster in self._monitor.workspace.clusters:
+            if not (own := [each for each in wanted if each[2].cluster == cluster.name]):
+                continue
+            stored = await cluster.store.load_by_parent({part.job_id for *_, part in own})
+            ended = without_duplicates([job for job in stored if job.has_ended])
+            by_id: dict[str, list[Job]] = {}
+            for job in await cluster.runs.with_runs(ended, may_ask=False):
+                by_id.setdefault(parent_id_of(job.id), []).append(job)
+            for run, position, part in own:
+                if jobs := [job for job in by_id.get(part.job_id, ()) if run.position_of(job) == position]:
+                    found.setdefault(run, {at: old.listed for at, old in run.stored.items()})[position] = jobs
+        return [RunParts(run.parts, stored) for run, stored in found.items()]
+
+    async def _enter(self, snapshot: Snapshot, runs: Sequence[RunParts]) -> None:
+        for step, _ in enumerate(self.table.update(snapshot.cluster, snapshot.jobs, runs)):
+            if step:
+                await yield_to_ui()
+
     async def run(self) -> None:
         while True:
             self._monitor.changed.clear()
             for snapshot in self._monitor.snapshots:
                 if snapshot is not self._shown.get(snapshot.cluster):
-                    runs = await self._changed_runs(snapshot)
-                    for step, _ in enumerate(self.table.update(snapshot.cluster, snapshot.jobs, runs)):
-                        if step:
-                            await yield_to_ui()
+                    await self._enter(snapshot, await self._changed_runs(snapshot))
+                    await self._enter(snapshot, await self._with_stored_parts())
                     self._shown[snapshot.cluster] = snapshot
                     for listener in self.listeners:
                         listener()

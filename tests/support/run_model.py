@@ -12,8 +12,7 @@ from slurmtui.model.job import State
 from slurmtui.model.snapshot import DEFAULT_WINDOW
 from slurmtui.services.jobs.actions import act
 from slurmtui.services.jobs.lookup import describe, load_snapshot, take_snapshot
-from slurmtui.services.jobs.run_parts import by_job
-from slurmtui.services.jobs.run_row import RunRow
+from slurmtui.services.jobs.table import JobTable
 from slurmtui.services.notifications.channels import NotificationChannel
 from slurmtui.services.submit.plan import PlanRequest, spec_from_file
 from slurmtui.services.submit.rerun import prepare_rerun
@@ -337,8 +336,10 @@ class Model:
             self.fail(FALSE_SUCCESS, f"{where} says that {job.id} completed: {array.states}")
 
     def check_grid(self, jobs, where):
-        for key, records in by_job(job for job in jobs if job.array_id).items():
-            self.check_row(RunRow(key, records).summary, where)
+        table = JobTable()
+        list(table.update("", [job for job in jobs if job.array_id]))
+        for row in table.rows:
+            self.check_row(row, where)
 
     def check_notification(self, notification):
         same_id = [array for array in self.slurm.arrays if str(array.id) == notification.job["id"]]

@@ -1,13 +1,25 @@
 """Matches listed jobs to the parts of recorded runs, and tells the latest attempts from the earlier ones."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
 
 from msgspec.structs import replace
 
-from slurmtui.model.completeness import placeholder_record
+from slurmtui.model.completeness import indexes_of, placeholder_record
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import OTHER_TASKS, group_id, in_array, parent_id_of, task_index, task_ranges
+from slurmtui.model.job_id import (
+    OTHER_TASKS,
+    group_id,
+    in_array,
+    natural_order,
+    parent_id_of,
+    split_id,
+    task_index,
+    task_ranges,
+)
+from slurmtui.model.job_report import count_states, log_owner, summarise
 from slurmtui.model.pool import is_worker
 from slurmtui.model.run import Part, SubmitState, latest_attempts
 from slurmtui.model.run_key import RunKey, array_key, inferred_run
@@ -15,21 +27,18 @@ from slurmtui.model.sweep import SweepTasks
 from slurmtui.services.jobs.arrays import part_in
 
 
-def by_job(records: Iterable[Job]) -> dict[RunKey, list[Job]]:
-    """Returns the records of each job or array."""
-    jobs: dict[RunKey, list[Job]] = {}
-    for job in records:
-        jobs.setdefault(array_key(job), []).append(job)
-    return jobs
-
-
 class RunParts:
     """The parts of one recorded run, oldest first."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Part], stored: Mapping[int, list[Job]] = {}) -> None:
+        """`stored` has by position the store's records of parts that no cluster lists."""
         self.parts = parts
-        self.tag = parts[0].run
-        self.key: RunKey = ("", self.tag, None)
+        self.tag = parts[0].run if parts else None
+        self.key: RunKey = ("", self.tag or "", None)
+        self.has_tasks = bool(parts and parts[0].array)
+        self.stored = {at: ListedPart(self, at, jobs) for at, jobs in stored.items()}
+        self.missing: list[int] = []
+        """The positions of the parts that no cluster listed, when the run was last completed."""
         self._placeholders: dict[int, list[Job]] = {}
         self.positions: dict[tuple[str, str], list[int]] = {}
         """Where in `parts` those are that have a job, by its cluster and id."""
@@ -45,21 +54,36 @@ class RunParts:
         made = (position for position in positions if self.parts[position].made(job))
         return next(made, positions[0] if job.run else None)
 
-    def part_of(self, job: Job) -> Part:
-        return self.parts[self.position_of(job) or 0]
+    def by_position(self, jobs: list[Job]) -> dict[int, list[Job]]:
+        """Returns the records of each part."""
+        if not self.parts:
+            return {0: jobs} if jobs else {}
+        found: dict[int, list[Job]] = {}
+        for _, group in groupby(jobs, array_key):
+            records = list(group)
+            found.setdefault(self.position_of(records[0]) or 0, []).extend(records)
+        return found
+
+    def part_of(self, job: Job) -> Part | None:
+        return self.parts[self.position_of(job) or 0] if self.parts else None
 
     def numbers_of(self, job: Job) -> Iterator[int | None]:
         """Yields the numbers in the run of a record's tasks. A job that is no array has the task None."""
-        part, ranges = self.part_of(job), task_ranges(job.id)
-        return (part.number_of(index) for span in ranges for index in span) if ranges else iter((None,))
+        shift, ranges = _shift(self.part_of(job)), task_ranges(job.id)
+        return (shift + index for span in ranges for index in span) if ranges else iter((None,))
 
-    def placeholders(self, listed: Container[int], sample: Job) -> list[Job]:
-        """Returns what stands for the latest attempts in the parts that are not at these positions."""
-        missing = [position for position in range(len(self.parts)) if position not in listed]
-        for position in set(missing) - self._placeholders.keys():
-            part = self.parts[position]
-            self._placeholders[position] = self.split(part, self._stand_in(part, sample))[0]
-        return [job for position in reversed(missing) for job in self._placeholders[position]]
+    def completed(self, listed: dict[int, "ListedPart"]) -> tuple[list["ListedPart"], list[Job]]:
+        """Returns these parts with the stored ones, and placeholders for the rest. Both are newest first."""
+        self.missing = [position for position in range(len(self.parts)) if position not in listed]
+        for position in self.stored.keys() & listed.keys():
+            # It may change while it is listed.
+            del self.stored[position]
+            self._placeholders.pop(position, None)
+        parts = [part for _, part in sorted((self.stored | listed).items(), reverse=True)]
+        for position in set(self.missing) - self._placeholders.keys():
+            stand_in = self._stand_in(position, parts[-1].listed[0])
+            self._placeholders[position] = self.split(self.parts[position], stand_in)[0]
+        return parts, [job for position in reversed(self.missing) for job in self._placeholders[position]]
 
     @cached_property
     def _last_rerun(self) -> dict[int | None, Part]:
@@ -73,7 +97,7 @@ class RunParts:
         """
         if not (redone := {number for number, last in self._last_rerun.items() if last is not part}):
             return records, []
-        shift = part.number_of(0) or 0
+        shift = _shift(part)
         indexes = {number - shift for number in redone if number is not None and number >= shift}
         tasks = group_id(part.job_id, sorted(indexes))
         pairs: list[tuple[Job | None, Job | None]] = []
@@ -88,14 +112,17 @@ class RunParts:
                 pairs.append((part_in(job, tasks, inverse=True), part_in(job, tasks)))
         return [job for job, _ in pairs if job], [job for _, job in pairs if job]
 
-    def _stand_in(self, part: Part, sample: Job) -> list[Job]:
-        """Returns what stands for a part that has no record. The first array lists those never submitted."""
-        if part.sent is SubmitState.NEVER:
+    def _stand_in(self, position: int, sample: Job) -> list[Job]:
+        """Returns what stands for a part's tasks that have no record. The first array has unsent ones."""
+        part, stored = self.parts[position], self.stored[position].listed if position in self.stored else []
+        lacking = sorted(set(part.indexes) - indexes_of(stored))
+        is_whole = stored and not (lacking if part.array else in_array(stored[0].id))
+        if is_whole or part.sent is SubmitState.NEVER:
             return []
         is_sent = part.sent is SubmitState.ACCEPTED
         note = f"{part.ref} is not listed" if is_sent else "a submit has not finished"
         # A rerun that may not have happened replaces no task, so it counts as none.
-        indexes = part.indexes if is_sent or not part.is_rerun else ()
+        indexes = lacking if is_sent or not part.is_rerun else ()
         job = placeholder_record(replace(sample, id=part.job_id or sample.id), indexes, State.UNKNOWN, note)
         sweep = sample.sweep and part.share and SweepTasks(sample.sweep.sweep, part.share)
         return [
@@ -109,6 +136,67 @@ class RunParts:
                 parameters=sweep.values_of(indexes[0]) if sweep and len(indexes) == 1 else None,
             )
         ]
+
+
+NOT_RECORDED = RunParts(())
+"""Stands for the parts of a run that is only inferred from its jobs."""
+
+
+class ListedPart:
+    """The records of one part of a run. `records` are the latest attempts among those `listed`."""
+
+    def __init__(self, run: RunParts, position: int, listed: list[Job]) -> None:
+        self.run, self.position, self.listed = run, position, listed
+        self._part = run.parts[position] if run.parts else None
+        self.records, self.earlier = run.split(self._part, listed) if self._part and listed else (listed, [])
+
+    def narrowed(self, records: list[Job]) -> "ListedPart":
+        """Returns the part with only these of its latest attempts."""
+        part = ListedPart(self.run, self.position, [])
+        part.listed, part.records, part.earlier = self.listed, records, self.earlier
+        return part
+
+    @property
+    def task_count(self) -> int:
+        return self._part.task_count if self._part else 0
+
+    @cached_property
+    def counts(self) -> Counter[State]:
+        return count_states(self.records)
+
+    @cached_property
+    def summary(self) -> Job:
+        return self._summarise(self.records)
+
+    @cached_property
+    def representative(self) -> Job:
+        return log_owner(self.records)
+
+    @property
+    def whole_summary(self) -> Job:
+        """The summary with the earlier attempts."""
+        return self._summarise(self.listed)
+
+    def _summarise(self, records: list[Job]) -> Job:
+        summary = summarise(split_id(records[0].id)[0], records)
+        return replace(summary, run=self.run.tag) if self.run.tag else summary
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        """The number in the run of each record's first task."""
+        shift = _shift(self._part)
+        return [shift + _first_index(job) for job in self.records]
+
+
+def _shift(part: Part | None) -> int:
+    """Returns what turns the part's indexes into numbers in the run."""
+    return (part and part.number_of(0)) or 0
+
+
+def _first_index(job: Job) -> int:
+    """Returns the index of the record's first task, or -1 if it names none."""
+    index = task_index(job.id)
+    return (*natural_order(job.id), -1, -1)[1] if index is None else index
 
 
 class RunIndex:

@@ -12,8 +12,8 @@ from slurmtui.model.job_id import is_task_group, overlaps, parent_id_of
 from slurmtui.model.run_key import RunKey, array_key
 from slurmtui.services.jobs.filter import JobFilter
 from slurmtui.services.jobs.marks import Marks
-from slurmtui.services.jobs.run_parts import RunIndex, RunParts
-from slurmtui.services.jobs.run_row import RunInParts, RunRow
+from slurmtui.services.jobs.run_parts import NOT_RECORDED, RunIndex, RunParts
+from slurmtui.services.jobs.run_row import RunRow
 
 _BATCH = 1500
 _FEW = 100
@@ -55,6 +55,11 @@ class JobTable:
     @property
     def matching(self) -> int:
         return self.matching_counts.total()
+
+    @property
+    def recorded_runs(self) -> list[RunParts]:
+        """The recorded runs of several parts that have a row."""
+        return [run for key, run in self._index.runs.items() if key in self._runs]
 
     def update(self, cluster: str, jobs: Sequence[Job], runs: Sequence[RunParts] = ()) -> Iterator[None]:
         """Replaces a cluster's jobs, yielding between batches. Only the last step changes the table.
@@ -121,13 +126,8 @@ class JobTable:
         """Returns each changed run with its `new` records, or None if it is now empty."""
         rows: dict[RunKey, RunRow | None] = {}
         for done, (key, added) in enumerate(new.items(), 1):
-            old = self._runs.get(key)
-            row: RunRow | None = None
-            if key in index.runs:
-                row = RunInParts.of(index.runs[key], old, gone, added)
-            elif records := [job for job in (old.records if old else ()) if id(job) not in gone] + added:
-                row = RunRow(key, records)
-            rows[key] = row
+            recorded = index.runs.get(key, NOT_RECORDED)
+            rows[key] = row = RunRow.of(key, recorded, self._runs.get(key), gone, added)
             if done % 20 == 0 or (row and len(row.records) > _BATCH):
                 yield
         return rows

@@ -214,8 +214,8 @@ def _sized(spec: Column[Job], title: str, texts: set[str]) -> Column[Job]:
 
 def _task_counts(run: RunRow) -> Cell:
     counts = {label: sum(run.counts[state] for state in states) for label, states, _ in STATE_TALLY}
-    # Failures first, as a narrow screen cuts the rest. A pool has replaced its failures, unless it is down.
-    is_failing = run.representative.state in FAILED_STATES if run.is_pool else counts["failed"]
+    # Failures first, as a narrow screen cuts the rest.
+    is_failing = run.is_failing
     labels = sorted(counts, key="failed".__ne__) if is_failing else counts
     parts = [f"{counts[label]:,} {label}" for label in labels if counts[label]]
     if run.summary.state is State.UNKNOWN and not run.counts[State.UNKNOWN]:

@@ -84,7 +84,7 @@ def test_an_array_stays_open_and_its_tasks_marked_when_it_is_rerun():
 
 def test_an_earlier_attempt_stays_in_sight_until_it_ends():
     table = link(JobTable(), [part("7"), part("9", rerun=True)], job("7"), job("9", "COMPLETED"))
-    assert (table.rows[0].state, sorted(chosen(table, table.rows[0]))) == ("RUNNING", ["7", "9"])
+    assert (table.rows[0].state, sorted(chosen(table, table.rows[0]))) == ("RUNNING", ["7"])
     enter(table, job("7", "FAILED"), job("9", "COMPLETED"))
     assert (ids(table), table.counts) == (["9"], {"COMPLETED": 1})
 
@@ -115,6 +115,20 @@ def test_a_run_is_not_done_while_a_part_is_unaccounted_for(parts, listed, total)
     assert all(record in jobs for _, records in table.chosen(row) for record in records)
     assert filtered(table, "state:unknown").rows[0].cluster == "alpha"
     assert table.chosen(table.rows[0]) == []
+
+
+def test_a_part_from_before_the_window_counts_by_its_stored_records_until_it_is_listed():
+    table, rerun = JobTable(), (job("9_1", "COMPLETED"), job("9_3", "COMPLETED"))
+    stored = [job(f"7_{n}", "FAILED" if n % 2 else "COMPLETED") for n in range(5)]
+    list(table.update("alpha", rerun, [RunParts(RERUN, {0: stored[:4]})]))
+    assert (table.rows[0].state, table.counts) == ("UNKNOWN", {"COMPLETED": 4, "UNKNOWN": 1})
+    list(table.update("alpha", rerun, [RunParts(RERUN, {0: stored})]))
+    assert (table.rows[0].state, opened(table)) == ("COMPLETED", ["7_0", "9_1", "7_2", "9_3", "7_4"])
+    enter(table, *rerun, *stored[:4], job("7_4"))
+    assert table.counts == {"COMPLETED": 4, "RUNNING": 1}
+    enter(table, *rerun)
+    assert table.counts == {"COMPLETED": 2, "UNKNOWN": 3}
+    assert ids(enter(table)) == []
 
 
 def test_a_sweep_on_two_clusters_has_its_tasks_by_number_and_marks_them_apart():
