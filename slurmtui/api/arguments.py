@@ -16,7 +16,8 @@ from slurmtui.config.toml_file import wrong_key
 from slurmtui.errors import UsageError
 from slurmtui.model.spec import JobSpec, Script, file_safe
 from slurmtui.model.submission import NotABatchScript
-from slurmtui.services.submit.plan import PlanRequest, check_script, checked_script, spec_from_table
+from slurmtui.services.submit.job_source import check_script, checked_script, spec_from_table
+from slurmtui.services.submit.request import PlanRequest
 from slurmtui.services.submit.submitter import SubmitRequest
 from slurmtui.services.workspace import config_from_table, load_config
 

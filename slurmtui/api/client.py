@@ -27,7 +27,7 @@ from slurmtui.services.jobs.lookup import all_found, find_job, split_reference
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.runs.attempts import rest_of_sweeps
 from slurmtui.services.submit.clusters import SomeDown, clusters_to_use
-from slurmtui.services.submit.plan import PlanRequest
+from slurmtui.services.submit.request import PlanRequest
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.services.transfers.locations import find_location, split_location
 from slurmtui.services.workspace import Workspace

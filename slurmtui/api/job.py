@@ -40,7 +40,7 @@ from slurmtui.services.runs.attempts import attempt_history
 from slurmtui.services.runs.launch import find_launch
 from slurmtui.services.runs.pull import ResultsPull
 from slurmtui.services.runs.pulled import pulls_of_run
-from slurmtui.services.submit.plan import PlanRequest
+from slurmtui.services.submit.request import PlanRequest
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.paths import default_folder, locate_sources, path_in_workdir
 from slurmtui.services.transfers.transfer import Resuming

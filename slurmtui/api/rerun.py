@@ -6,7 +6,7 @@ from slurmtui.api.reporting import warn
 from slurmtui.base.text import printable_lines
 from slurmtui.errors import ActionFailed, NoWorkdir, UsageError
 from slurmtui.services.jobs.lookup import ResolvedJob
-from slurmtui.services.submit.plan import RerunSource
+from slurmtui.services.submit.request import RerunSource
 from slurmtui.services.submit.rerun_failed import prepare_sweep
 from slurmtui.services.workspace import Workspace
 

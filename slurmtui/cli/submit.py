@@ -14,8 +14,10 @@ from slurmtui.errors import ActionFailed, NameTaken, UsageError
 
 if TYPE_CHECKING:
     from slurmtui.services.cluster import Cluster
-    from slurmtui.services.submit.plan import MissingWorkdir, PlanRequest, SubmitPlan
+    from slurmtui.services.submit.plan import SubmitPlan
+    from slurmtui.services.submit.request import PlanRequest
     from slurmtui.services.submit.rerun import Rerun
+    from slurmtui.services.submit.workdir import MissingWorkdir
     from slurmtui.services.workspace import Workspace
 
 _MOST_LISTED = 20
@@ -286,7 +288,7 @@ async def _print_upload_list(request: "PlanRequest") -> None:
 
 
 async def _print_soonest(workspace: "Workspace", request: "PlanRequest") -> int:
-    from slurmtui.services.submit.plan import rank
+    from slurmtui.services.submit.estimate import rank
 
     estimates = await rank(workspace.clusters, request)
     print_table([(estimate.cluster, estimate.summary) for estimate in estimates])

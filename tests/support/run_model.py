@@ -14,7 +14,8 @@ from slurmtui.services.jobs.actions import act
 from slurmtui.services.jobs.lookup import describe, load_snapshot, take_snapshot
 from slurmtui.services.jobs.table import JobTable
 from slurmtui.services.notifications.channels import NotificationChannel
-from slurmtui.services.submit.plan import PlanRequest, spec_from_file
+from slurmtui.services.submit.job_source import spec_from_file
+from slurmtui.services.submit.request import PlanRequest
 from slurmtui.services.submit.rerun import prepare_rerun
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.services.watch import Watch

@@ -36,7 +36,9 @@ from slurmtui.schedulers.submit_once import is_refusal
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import locate
 from slurmtui.services.pools.lease import Lease
-from slurmtui.services.submit.plan import PlanRequest, checked_folder, new_tag, plan
+from slurmtui.services.submit.plan import plan
+from slurmtui.services.submit.request import PlanRequest, new_tag
+from slurmtui.services.submit.workdir import checked_folder
 from slurmtui.store.pools import PoolStore
 
 _MAX_OUTPUT = 4096

@@ -15,7 +15,7 @@ from slurmtui.errors import ActionFailed, NotFound, UsageError
 from slurmtui.model.run import Part, Source, UploadedFile, snapshot_tag
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.submit.plan import checked_script, file_digest, read_local, spec_from_file
+from slurmtui.services.submit.job_source import checked_script, file_digest, read_local, spec_from_file
 
 if TYPE_CHECKING:
     from slurmtui.services.runs.code import Code

@@ -35,7 +35,8 @@ from slurmtui.schedulers.sbatch.options import COMMAND_LINE, SCRIPT, Option
 from slurmtui.schedulers.sbatch.request import EffectiveRequest
 from slurmtui.schedulers.sbatch.resources import needs
 from slurmtui.services.local import current_folder
-from slurmtui.services.submit.plan import PlannedPart, RerunSource
+from slurmtui.services.submit.plan import PlannedPart
+from slurmtui.services.submit.request import RerunSource
 
 WHAT = "what"
 """The field for the script or the command."""

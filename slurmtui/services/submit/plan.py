@@ -1,42 +1,26 @@
-"""Plans a submit and estimates its start: reads and checks all that it needs, and changes nothing."""
+"""Plans a submit: reads and checks all that it needs, and changes nothing."""
 
 import asyncio
-import hashlib
 import posixpath
 import re
-import secrets
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.base.text import closest, counted
-from slurmtui.base.units import format_duration
-from slurmtui.config.paths import local_path
 from slurmtui.errors import (
     ActionFailed,
-    NotFound,
-    NoWorkdir,
-    SlurmtuiError,
     UsageError,
     WrongOption,
-    WrongWorkdir,
 )
-from slurmtui.model.files import FileKind
-from slurmtui.model.job import Job
 from slurmtui.model.job_id import index_ranges
 from slurmtui.model.limits import ClusterLimits
-from slurmtui.model.run import FormValues, Part, Run, Source
-from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, Script, file_safe, names_in
+from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, file_safe, names_in
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, normalize_script
 from slurmtui.model.sweep import ArrayLimits, TaskRange, split_tasks
-from slurmtui.remote.files.access import Files
 from slurmtui.schedulers.capabilities import (
-    Estimates,
     HasCapacity,
     LimitsIndexes,
     NativeFile,
@@ -46,112 +30,20 @@ from slurmtui.schedulers.capabilities import (
 from slurmtui.schedulers.registry import SCHEDULERS, native_format
 from slurmtui.schedulers.sbatch.request import EffectiveRequest
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.submit.job_source import (
+    check_script,
+    checked_script,
+    read_local,
+)
+from slurmtui.services.submit.request import PlanRequest, RerunSource
+from slurmtui.services.submit.workdir import (
+    MissingWorkdir,
+    in_snapshot,
+    job_files,
+    workdir_for,
+)
 
-_RUNS = "slurmtui-runs"
-RUNS_FOLDER = f"~/{_RUNS}"
 _MOST_ARRAYS = 1000
-_INPUT_OPTIONS = ("--export", "--wrap", "-v")
-
-_COUNTS_AS_NOW = 30
-
-
-class RerunSource(Struct, frozen=True, kw_only=True):
-    """The job that a rerun repeats, and what the rerun takes over from it."""
-
-    cluster: Cluster
-    submission: Submission
-    """The rerun as it was proposed, before any edit."""
-    original: Submission
-    """The attempt that it repeats, as that was submitted."""
-    job: Job
-    run: Run | None
-    part: Part | None
-    whole: bool
-    """Whether the proposed rerun was of all the job's tasks."""
-    others: "tuple[RerunSource, ...]" = ()
-    """The other jobs of its run that are rerun in the same submit, unless it is edited."""
-    source: Source = Source()
-    uploads: bool = False
-    """Whether it gets a new snapshot of `source.code`, beside the folder in `submission`."""
-
-    @property
-    def place(self) -> str:
-        if self.uploads:
-            return "a new snapshot, without the files that earlier attempts wrote"
-        return self.submission.place
-
-    def request(self) -> "PlanRequest":
-        """Returns the request for the rerun as it was proposed."""
-        return PlanRequest(
-            spec=self.with_code(JobSpec(code=self.source.code if self.uploads else None)), origin=self
-        )
-
-    def with_code(self, spec: JobSpec) -> JobSpec:
-        """Returns the spec with the files that the job was sent besides those of its `code`."""
-        if not spec.code:
-            return spec
-        include = self.source.include if spec.code == self.source.code else ()
-        return replace(spec, include=include, input_files=self.source.input_files)
-
-    @property
-    def pull(self) -> tuple[str, ...]:
-        return self.run.results.pull if self.run and self.run.results else ()
-
-    def is_another_attempt(self, cluster: Cluster, sent: Submission, has_new_code: bool) -> bool:
-        """Whether it does the same work again. Other inputs, or a folder picked by hand, make a new run."""
-        if cluster is not self.cluster or (sent.workdir != self.submission.workdir and not has_new_code):
-            return False
-        is_an_array = bool(self._tasks(sent)) == bool(self._tasks(self.original) or self.job.array_id)
-        return is_an_array and _inputs(sent) == _inputs(self.original)
-
-    def joins_the_others(self, sent: Submission) -> bool:
-        """Whether the results go where the last attempt's did. Other tasks' would replace good ones."""
-        return not self.whole and self._tasks(sent) == self._tasks(self.submission)
-
-    def _tasks(self, submission: Submission) -> str:
-        return (self.cluster.scheduler.requested_resources(submission).array or "").partition("%")[0]
-
-
-def _inputs(submission: Submission) -> tuple[tuple[str, ...], set[str]]:
-    """Returns the script's arguments, and the variables that options such as `--export=LR=3` set."""
-    words = submission.native_options
-    pairs = zip(("", *words), words, strict=False)
-    return submission.arguments, {
-        word.partition("=")[2] if word.startswith("--") else word
-        for before, word in pairs
-        if before in _INPUT_OPTIONS or (word.partition("=")[0] in _INPUT_OPTIONS and "=" in word)
-    }
-
-
-class MissingWorkdir(NoWorkdir):
-    """The working directory that was asked for does not exist, and could be created."""
-
-    def __init__(self, cluster: Cluster, path: str, error: NotFound) -> None:
-        super().__init__(error.title, error.detail, "Create the working directory first, or choose another.")
-        self.cluster = cluster
-        self.path = path
-
-
-def new_tag() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
-
-
-class PlanRequest(Struct, frozen=True, kw_only=True):
-    """What to submit, and which jobs it waits for."""
-
-    spec: JobSpec = JobSpec()
-    job_file: str | None = None
-    """The local path of the job file that `spec` was read from."""
-    native_options: tuple[str, ...] = ()
-    after: Sequence[Job] = ()
-    after_any_end: bool = False
-    """Whether it starts however the `after` jobs end. Otherwise they must succeed."""
-    tag: str = field(default_factory=new_tag)
-    """The submit's unique tag. Sent again with the same tag, it makes no further jobs."""
-    origin: RerunSource | None = None
-    """The job to rerun, if any. With no script in `spec`, it is submitted as it was proposed."""
-    form: FormValues | None = None
-    """How the submit form offers it again."""
 
 
 class PlannedPart(Struct, frozen=True):
@@ -206,29 +98,6 @@ class SubmitPlan(Struct, frozen=True):
     warnings: tuple[str, ...]
 
 
-async def spec_from_file(file: str, *, on_cluster: bool = False) -> JobSpec:
-    from slurmtui.config.job_file import is_job_file, load_job_file
-
-    if not is_job_file(file):
-        return JobSpec(script=Script(file if on_cluster else str(local_path(file)), on_cluster))
-    if on_cluster:
-        raise UsageError("A job file must be on this machine", hint="Download it, and submit it from here.")
-    await asyncio.to_thread(read_local, local_path(file))
-    return await asyncio.to_thread(load_job_file, local_path(file), SCHEDULERS)
-
-
-async def spec_from_table(path: Path, table: dict[str, Any]) -> JobSpec:
-    """Returns the job that a table made in code describes, as if it were the job file at `path`."""
-    from slurmtui.config.job_file import parse_job
-
-    return await asyncio.to_thread(parse_job, path, table, SCHEDULERS)
-
-
-def checked_script(content: bytes, name: str) -> bytes:
-    """Returns a user's file as it is submitted. It must be a script, or in some scheduler's own format."""
-    return normalize_script(content, name, may_be_native=native_format(name) is not None)
-
-
 async def _plan_rerun(request: PlanRequest, origin: RerunSource) -> SubmitPlan:
     parts: list[PlannedPart] = []
     warnings: list[str] = []
@@ -237,7 +106,7 @@ async def _plan_rerun(request: PlanRequest, origin: RerunSource) -> SubmitPlan:
         again = replace(source.submission, tag=f"{request.tag}-{number:04}")
         if request.spec.code:
             own = replace(request, spec=replace(request.spec, workdir=again.workdir), origin=source)
-            workdir = await _workdir(source.cluster, own, again.file_name, "")
+            workdir = await workdir_for(source.cluster, own, again.file_name, "")
             again = replace(again, workdir=snapshots.setdefault(source.cluster, workdir))
             again = in_snapshot(source.cluster, again)[0]
         _refuse_huge_array(source.cluster, again)
@@ -307,112 +176,9 @@ async def plan_making_folders(
             if cluster in made or not await may_make(missing):
                 raise
         made.add(cluster)
-        writer = await (_job_files(cluster, path) or cluster.files).writer()
+        writer = await (job_files(cluster, path) or cluster.files).writer()
         if refusal := (await writer.make_folders(path, {"": 0o777})).get(""):
             raise ActionFailed(f"Cannot create {path} on {cluster.name}", refusal, "Choose another folder.")
-
-
-async def source_of(request: PlanRequest) -> Source:
-    """Returns where the request's script, code and job file are read from."""
-    spec, job_file = request.spec, request.job_file or ""
-    script = spec.script if spec.script and spec.script.content is None else Script("")
-    return Source(
-        script=script.path,
-        script_on_cluster=script.on_cluster,
-        code=spec.code or "",
-        snapshot=request.tag if spec.code else "",
-        include=spec.include,
-        input_files=spec.input_files if spec.code else (),
-        job_file=job_file,
-        job_file_digest=job_file and await asyncio.to_thread(file_digest, job_file),
-    )
-
-
-def file_digest(path: str) -> str:
-    """Returns the SHA-256 of a local file, or "" if there is no such file to read."""
-    with suppress(OSError):
-        if Path(path).is_file():
-            with open(path, "rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-    return ""
-
-
-async def check_script(spec: JobSpec) -> None:
-    if spec.script and not spec.script.on_cluster and spec.script.content is None:
-        checked_script(await asyncio.to_thread(read_local, Path(spec.script.path)), spec.script.path)
-
-
-def refuse_if_cleaned_up(part: Part | None) -> None:
-    if part and part.cleaned_up:
-        raise NoWorkdir(
-            f"The code of {part.ref} has been cleaned up from {part.workdir}",
-            hint="Submit its job file again.",
-        )
-
-
-async def checked_folder(cluster: Cluster, folder: str) -> str:
-    """Returns the absolute path of a working directory, and raises if it is missing.
-
-    Slurm would accept a folder that is not there, and run the job in /tmp.
-    """
-    path = _absolute(cluster, folder)
-    if (files := _job_files(cluster, path)) is None:
-        return path
-    try:
-        entry = await files.stat(path)
-    except NotFound as error:
-        raise MissingWorkdir(cluster, path, error) from None
-    if entry.kind is not FileKind.FOLDER:
-        raise WrongWorkdir(
-            f"{path} on {cluster.name} is not a folder", hint="Choose another working directory."
-        )
-    return path
-
-
-def _absolute(cluster: Cluster, folder: str) -> str:
-    if not cluster.containers:
-        return cluster.absolute(folder)
-    usual = cluster.containers.usual_folder
-    if folder.startswith("~") or (folder and not usual and not folder.startswith("/")):
-        raise WrongWorkdir(
-            f"{folder} is not a path in a container",
-            hint="Give an absolute path, such as /data/run.",
-        )
-    return posixpath.normpath(posixpath.join(usual or "", folder)) if folder or usual else ""
-
-
-def _job_files(cluster: Cluster, folder: str) -> Files | None:
-    """Returns the files through which the folder can be seen, or None if only the job will see it."""
-    if not cluster.path_map:
-        return cluster.host_files
-    return cluster.files if folder and cluster.path_map.reaches(folder) else None
-
-
-async def _workdir(cluster: Cluster, request: PlanRequest, file_name: str, usual_folder: str) -> str:
-    spec, path_map = request.spec, cluster.path_map
-    if spec.code:
-        name = file_safe(f"{spec.name or Path(file_name).stem}-{cluster.name}")
-        runs = posixpath.join(cluster.start_folder, _RUNS) if path_map else RUNS_FOLDER
-        parent, origin = _absolute(cluster, spec.workdir or runs), request.origin
-        if origin and origin.source.code and parent == origin.submission.workdir:
-            # Beside the snapshot that it takes the place of, and never in it.
-            parent = posixpath.dirname(parent)
-        workdir = posixpath.join(parent, f"{name}-{request.tag}")
-    elif path_map and not spec.workdir:
-        # Unchecked, as that would cost a login to the files host.
-        workdir = _absolute(cluster, "")
-    else:
-        workdir = await checked_folder(cluster, spec.workdir or usual_folder)
-    if path_map and (spec.code or spec.pull):
-        path_map.stored_at(workdir or "/")
-    if not spec.code and (files := _job_files(cluster, workdir)):
-        for name in dict.fromkeys((*spec.input_files[:1], *spec.input_files[-1:])):
-            try:
-                await files.stat(posixpath.join(workdir, name))
-            except NotFound as error:
-                error.hint = "The sweep needs it. Add [code] to upload it, or run in a folder that has it."
-                raise
-    return workdir
 
 
 async def _capacities(clusters: Sequence[Cluster], request: PlanRequest) -> dict[Cluster, int]:
@@ -430,17 +196,6 @@ async def _capacities(clusters: Sequence[Cluster], request: PlanRequest) -> dict
         return {cluster: min(1, known.get(cluster, 1)) for cluster in clusters}
     # Where none has the GPUs, each says for itself what comes of that.
     return known if any(known.values()) else dict.fromkeys(clusters, 1)
-
-
-def in_snapshot(cluster: Cluster, submission: Submission) -> tuple[Submission, str]:
-    """Returns the submission with an option such as --chdir overruled if it leads out, and the warning."""
-    scheduler, snapshot = cluster.scheduler, submission.workdir
-    name, folder = scheduler.folder_option(submission) or ("", ".")
-    path = PurePosixPath(posixpath.normpath(posixpath.join(snapshot, folder)))
-    if not name or (path.is_relative_to(snapshot) and not folder.startswith(("~", "$"))):
-        return submission, ""
-    warning = f"{name} {folder} is not used, as the job runs in the snapshot of its code"
-    return scheduler.with_options(submission, (name, snapshot)), warning
 
 
 async def _task_ranges(
@@ -484,7 +239,9 @@ async def _common_submission(cluster: Cluster, request: PlanRequest) -> Submissi
     # Such a file says for itself where it runs.
     if is_native := bool(spec.script) and not script.startswith(b"#!"):
         _check_native_file(cluster, spec, file_name)
-    workdir = "" if is_native and not spec.pull else await _workdir(cluster, request, file_name, usual_folder)
+    workdir = (
+        "" if is_native and not spec.pull else await workdir_for(cluster, request, file_name, usual_folder)
+    )
     waited_for = tuple(job.id for job in request.after)
     return Submission(
         script=script,
@@ -594,55 +351,3 @@ def _unused_keys(cluster: Cluster, spec: JobSpec) -> str:
     given = {f"resources.{key}" for key in spec.resources.scheduler_keys}
     given |= {f"environment.{key}" for key in spec.environment.scheduler_keys}
     return ", ".join(sorted(given.difference(SCHEDULERS[cluster.config.scheduler].job_keys)))
-
-
-def read_local(path: Path) -> bytes:
-    try:
-        if path.exists() and not path.is_file():
-            raise UsageError(f"{path} is not a file", hint="Give a batch script or a job file.")
-        with path.open("rb") as file:
-            return file.read(MAX_SCRIPT_BYTES + 1)
-    except FileNotFoundError:
-        hint = "Check the path, or say that the script is on the cluster (--remote)."
-        raise NotFound(f"{path} does not exist on this machine", hint=hint) from None
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}", hint="Give a batch script.") from None
-
-
-class Estimate(Struct, frozen=True):
-    """In how many seconds a job would start on a cluster, or why it would not."""
-
-    cluster: str
-    seconds: int | None
-    why_not: str = ""
-
-    @property
-    def summary(self) -> str:
-        if self.seconds is None:
-            return self.why_not
-        return "now" if self.seconds <= _COUNTS_AS_NOW else f"in about {format_duration(self.seconds)}"
-
-
-async def rank(clusters: Sequence[Cluster], request: PlanRequest, *, connect: bool = True) -> list[Estimate]:
-    """Asks each cluster that can estimate when the job would start. Soonest first, refusals last."""
-    able = [(cluster, cluster.scheduler) for cluster in clusters if isinstance(cluster.scheduler, Estimates)]
-    if not able:
-        raise UsageError("None of these clusters can tell when a job would start")
-    estimates = await asyncio.gather(*(_estimate(*pair, request, connect) for pair in able))
-    return sorted(
-        estimates, key=lambda estimate: (estimate.seconds is None, max(estimate.seconds or 0, _COUNTS_AS_NOW))
-    )
-
-
-async def _estimate(cluster: Cluster, estimates: Estimates, request: PlanRequest, connect: bool) -> Estimate:
-    try:
-        submission = (await plan([cluster], request, connect=connect)).parts[0].submission
-        # The scheduler's estimate would accept a time limit that is over the partition's.
-        cluster_limits = await cluster.scheduler.cluster_limits()
-        if excesses := cluster_limits.excesses(cluster.scheduler.requested_resources(submission)):
-            return Estimate(cluster.name, None, "; ".join(excesses.values()))
-        if request.spec.code:
-            submission = replace(submission, workdir=cluster.host.account.home)
-        return Estimate(cluster.name, await estimates.estimate(submission))
-    except SlurmtuiError as error:
-        return Estimate(cluster.name, None, error.title)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from slurmtui.model.launch import GitState, submitted_command
-from slurmtui.services.submit.plan import PlannedPart, PlanRequest
+from slurmtui.services.submit.plan import PlannedPart
+from slurmtui.services.submit.request import PlanRequest
 
 
 def command_of(request: PlanRequest, planned: PlannedPart) -> str:

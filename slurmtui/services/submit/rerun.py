@@ -23,7 +23,8 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.explain import Explainer
 from slurmtui.services.jobs.lookup import ResolvedJob
 from slurmtui.services.submit.code_changes import CodeChanges, find_changes
-from slurmtui.services.submit.plan import RerunSource, checked_folder, refuse_if_cleaned_up
+from slurmtui.services.submit.request import RerunSource
+from slurmtui.services.submit.workdir import checked_folder, refuse_if_cleaned_up
 
 
 class Rerun(Struct, frozen=True, kw_only=True):

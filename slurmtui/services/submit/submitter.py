@@ -30,18 +30,11 @@ from slurmtui.schedulers.capabilities import Replaces
 from slurmtui.schedulers.submit_once import is_refusal
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.run_progress import accepted, folder_lock, pull_lock, submit_lock
-from slurmtui.services.submit.plan import (
-    MissingWorkdir,
-    PlannedPart,
-    PlanRequest,
-    SubmitPlan,
-    check_script,
-    plan_making_folders,
-    refuse_if_cleaned_up,
-    source_of,
-    spec_from_file,
-)
+from slurmtui.services.submit.job_source import check_script, source_of, spec_from_file
+from slurmtui.services.submit.plan import PlannedPart, SubmitPlan, plan_making_folders
 from slurmtui.services.submit.provenance import command_of, commits_of
+from slurmtui.services.submit.request import PlanRequest
+from slurmtui.services.submit.workdir import MissingWorkdir, refuse_if_cleaned_up
 from slurmtui.store.claims import Claim
 
 if TYPE_CHECKING:

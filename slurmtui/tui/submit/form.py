@@ -28,18 +28,12 @@ from slurmtui.services.local import current_folder
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.submit.clusters import SomeDown, clusters_to_use
 from slurmtui.services.submit.draft import CODE, FIELDS, OPTIONS, WHAT, WITH_DEFAULTS, Draft, Kind, defaults
-from slurmtui.services.submit.plan import (
-    RUNS_FOLDER,
-    MissingWorkdir,
-    PlanRequest,
-    SubmitPlan,
-    new_tag,
-    plan,
-    plan_making_folders,
-    rank,
-)
+from slurmtui.services.submit.estimate import rank
+from slurmtui.services.submit.plan import SubmitPlan, plan, plan_making_folders
 from slurmtui.services.submit.recent import recent_launches
+from slurmtui.services.submit.request import PlanRequest, new_tag
 from slurmtui.services.submit.submitter import Submitter
+from slurmtui.services.submit.workdir import RUNS_FOLDER, MissingWorkdir
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.dialogs.questions import Ask, Confirm, ConfirmLater
 from slurmtui.tui.submit.fields import (

@@ -14,7 +14,7 @@ from slurmtui.services.jobs.lookup import ResolvedJob, describe
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.runs.attempts import rest_of_sweeps
 from slurmtui.services.submit.draft import Draft
-from slurmtui.services.submit.plan import RerunSource
+from slurmtui.services.submit.request import RerunSource
 from slurmtui.services.submit.rerun import Rerun, prepare_rerun
 from slurmtui.services.submit.rerun_failed import NothingFailed, prepare_failed
 from slurmtui.services.submit.submitter import Submitter

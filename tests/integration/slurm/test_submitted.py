@@ -13,7 +13,7 @@ from slurmtui.model.submission import Submission
 from slurmtui.schedulers import submit_once
 from slurmtui.schedulers.base import HistoryDown
 from slurmtui.schedulers.slurm import sbatch
-from slurmtui.services.submit.plan import new_tag
+from slurmtui.services.submit.request import new_tag
 from tests.integration.slurm.rig import by_id, connected, once_listed, wrapped
 from tests.sandbox import slurm_release
 from tests.sandbox.waiting import wait_until

@@ -7,7 +7,7 @@ import pytest
 from slurmtui.model.job import State
 from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.runs.attempts import find_attempts, find_latest
-from slurmtui.services.submit.plan import PlanRequest
+from slurmtui.services.submit.request import PlanRequest
 from slurmtui.services.submit.rerun import prepare_rerun
 from slurmtui.services.submit.rerun_failed import prepare_failed
 from slurmtui.services.submit.submitter import Submitter

@@ -11,7 +11,8 @@ from slurmtui.model.run_record import shared_part
 from slurmtui.services.jobs.actions import Effect, act
 from slurmtui.services.jobs.lookup import describe
 from slurmtui.services.runs.pull import claim_pending_pulls
-from slurmtui.services.submit.plan import PlanRequest, spec_from_file
+from slurmtui.services.submit.job_source import spec_from_file
+from slurmtui.services.submit.request import PlanRequest
 from slurmtui.services.submit.rerun import prepare_rerun
 from slurmtui.services.submit.submitter import Submitter
 from tests.support.simulated_site import simulate
