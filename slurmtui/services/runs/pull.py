@@ -17,7 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slurmtui.errors import NotFound, PermissionDenied
-from slurmtui.model.files import FileKind
+from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group, task_ranges
 from slurmtui.model.run import Part, PullState, Run, SubmitState
@@ -34,6 +34,7 @@ from slurmtui.services.runs.earlier_results import out_of, set_aside
 from slurmtui.services.runs.task_index import INDEX, give_way, write_index
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.paths import expand_remote
+from slurmtui.services.transfers.scan import list_in_bulk
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.claims import Claim
 from slurmtui.timings import timings
@@ -265,7 +266,10 @@ class ResultsPull:
         groups: dict[_Group, dict[str, None]] = {}
         indexes_by_tag = {part.tag: set(part.indexes) for part in parts}
         for pattern in self.results.pull:
-            for task in _tasks_for(pattern, tasks, with_shared):
+            wanted = _tasks_for(pattern, tasks, with_shared)
+            paths = [self._path(pattern, task.part, task.index) for task in wanted if not _is_glob(pattern)]
+            listed, _ = await list_in_bulk(self.cluster.files, paths)
+            for task in wanted:
                 attempts = [
                     part
                     for part in parts
@@ -274,7 +278,7 @@ class ResultsPull:
                 if not (candidates := await self._candidates(pattern, task, attempts)):
                     continue
                 try:
-                    part, sources = await self._sources(pattern, candidates, task.index)
+                    part, sources = await self._sources(pattern, candidates, task.index, listed)
                     rerun = part if part.is_rerun else None
                     for source in sources:
                         group = _Group(local_folder(self.run, part, source), rerun, not names_in(pattern))
@@ -304,30 +308,43 @@ class ResultsPull:
             if part.cleaned_up:
                 return part.tag != task.part.tag
             with suppress(NotFound, PermissionDenied):
-                await self._sources(pattern, [part], task.index, must_hold_files=True)
+                await self._sources(pattern, [part], task.index, {}, must_hold_files=True)
                 return part.tag != task.part.tag
         return True
 
     async def _sources(
-        self, pattern: str, attempts: Sequence[Part], index: int | None, *, must_hold_files: bool = False
+        self,
+        pattern: str,
+        attempts: Sequence[Part],
+        index: int | None,
+        listed: Mapping[str, FileEntry],
+        *,
+        must_hold_files: bool = False,
     ) -> tuple[Part, list[str]]:
-        """Returns the first of the attempts that has paths for the pattern, and those paths."""
+        """Returns the first of the attempts that has paths for the pattern, and those paths.
+
+        `listed` has the entries that are known already, by path.
+        """
         part, *earlier = attempts
-        values = task_values(self.run, part, index)
         try:
-            if re.search(r"[*?[]", pattern):
+            if _is_glob(pattern):
+                values = task_values(self.run, part, index)
                 escaped = {name: glob.escape(value) for name, value in values.items()}
                 return part, await expand_remote(self.cluster, fill_in(pattern, escaped), part.workdir)
-            path = self.cluster.host.account.absolute(fill_in(pattern, values), part.workdir)
-            is_a_folder = (await self.cluster.files.stat(path)).kind is FileKind.FOLDER
+            path = self._path(pattern, part, index)
+            is_a_folder = (listed.get(path) or await self.cluster.files.stat(path)).kind is FileKind.FOLDER
             # A task's script makes its {out} before the command runs.
             if is_a_folder and (earlier or must_hold_files) and not await self.cluster.files.list(path, 1):
                 raise NotFound(f"{path} is empty")
         except NotFound:
             if not earlier:
                 raise
-            return await self._sources(pattern, earlier, index)
+            return await self._sources(pattern, earlier, index, listed)
         return part, [path]
+
+    def _path(self, pattern: str, part: Part, index: int | None) -> str:
+        name = fill_in(pattern, task_values(self.run, part, index))
+        return self.cluster.host.account.absolute(name, part.workdir)
 
     async def _download(
         self,
@@ -438,6 +455,10 @@ def _tasks(part: Part, resolved: ResolvedJob | NotFound) -> list[_Task]:
 
 def _states(tasks: Sequence[_Task]) -> dict[tuple[str, int | None], State]:
     return {(task.part.tag, task.index): task.state for task in tasks}
+
+
+def _is_glob(pattern: str) -> bool:
+    return bool(re.search(r"[*?[]", pattern))
 
 
 def _outcome(task: _Task) -> tuple[State, int | None]:

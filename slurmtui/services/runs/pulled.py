@@ -9,6 +9,7 @@ from pathlib import Path
 
 from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.job import Job
+from slurmtui.model.job_id import task_index
 from slurmtui.model.run import Part, PullState, Run, SubmitState, latest_attempts
 from slurmtui.model.spec import fill_in
 from slurmtui.services.cluster import Cluster, cluster_of
@@ -18,6 +19,7 @@ from slurmtui.services.jobs.wait import StatusBatcher
 from slurmtui.services.outputs import folder_apart, local_folder, task_values
 from slurmtui.services.run_progress import pull_lock
 from slurmtui.services.runs.pull import ResultsPull
+from slurmtui.services.runs.task_index import task_folder
 from slurmtui.services.workspace import Workspace
 
 
@@ -91,13 +93,21 @@ async def pulled_folders(workspace: Workspace, jobs: Sequence[Job]) -> dict[str,
 
     Until its pull is over, a folder may be half full or hold an earlier attempt's files.
     """
-    folders: dict[str, Path] = {}
+    pulled: list[tuple[Job, Part]] = []
     for name in {job.cluster for job in jobs}:
         own = [job for job in jobs if job.cluster == name and not job.active]
-        parts = await workspace.cluster(name).runs.parts_of(own)
-        for job, part in zip(own, parts, strict=True):
+        for job, part in zip(own, await workspace.cluster(name).runs.parts_of(own), strict=True):
             if part and part.pull in (PullState.DONE, PullState.INCOMPLETE):
-                folders[job.ref] = Path(part.destination, "" if job.task is None else str(job.task))
-    return await asyncio.to_thread(
-        lambda: {ref: path for ref, path in folders.items() if os.path.isdir(path)}
-    )
+                pulled.append((job, part))
+    runs = await workspace.runs.runs({part.run for _, part in pulled})
+
+    def find() -> dict[str, Path]:
+        paths = {
+            job.ref: Path(part.destination, name)
+            for job, part in pulled
+            if (run := runs.get(part.run))
+            and (name := task_folder(run, part, task_values(run, part, task_index(job.id))))
+        }
+        return {ref: path for ref, path in paths.items() if os.path.isdir(path)}
+
+    return await asyncio.to_thread(find)

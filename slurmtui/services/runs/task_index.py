@@ -45,7 +45,7 @@ def write_index(run: Run, parts: Sequence[Part], states: Mapping[tuple[str, int 
         state, row = states.get((part.tag, index)), known.get((part.cluster, job_id))
         if state or not row:
             values = task_values(run, part, index)
-            folder = _folder(run, part, values) if state and state not in ACTIVE_STATES else None
+            folder = task_folder(run, part, values) if state and state not in ACTIVE_STATES else None
             del values[OUT]
             row = _Row(number, part.cluster, job_id, state or State.UNKNOWN, values, folder)
         rows.append(row)
@@ -89,7 +89,7 @@ def _encoded(rows: Sequence[_Row]) -> bytes:
     return f"[\n{lines}\n]\n".encode()
 
 
-def _folder(run: Run, part: Part, values: Mapping[str, str]) -> str | None:
+def task_folder(run: Run, part: Part, values: Mapping[str, str]) -> str | None:
     """Returns where the task's own results are, or None if it should have some and none were pulled."""
     assert run.results
     own = sorted(filter(names_in, run.results.pull), key=lambda pattern: OUT not in names_in(pattern))

@@ -20,7 +20,7 @@ MANUAL = (Path(__file__).parents[3] / "docs/python.md").read_text()
 BOXES = ["box1", "box2"]
 
 TRAIN = """
-import argparse, json, math, os, pathlib, sys
+import argparse, json, math, os, pathlib, sys, time
 
 parser = argparse.ArgumentParser()
 for name, kind in dict(trial=int, lr=float, layers=int, seed=int, out=pathlib.Path).items():
@@ -31,6 +31,11 @@ gpu = [os.environ["BOX"], os.environ["CUDA_VISIBLE_DEVICES"]]
 model = json.dumps({"lr": given.lr, "layers": given.layers, "seed": given.seed, "loss": loss, "gpu": gpu})
 with open(os.environ["TRAINED"], "a") as file:
     file.write(model + "\\n")
+# The first four wait for each other, so that every GPU is in use at once.
+for _ in range(600):
+    if pathlib.Path(os.environ["TRAINED"]).read_text().count("\\n") >= 4:
+        break
+    time.sleep(0.05)
 # One seed of the first trial reports the best loss of all, and then crashes.
 if (given.trial, given.seed) == (0, 0):
     print("step=1 val_loss=-100.0")
@@ -66,7 +71,7 @@ def test_the_manuals_search_ends_with_the_best_checkpoint(lab):
     assert result.returncode == 0, result.stderr
     trials = json.loads(result.stdout.splitlines()[-1])
     trained = [json.loads(line) for line in (lab.folder / "trained").read_text().splitlines()]
-    assert len(trained) == 24 and len({tuple(model["gpu"]) for model in trained}) == 4
+    assert len(trained) == 24 and len({tuple(model["gpu"]) for model in trained[:4]}) == 4
     assert [state for state, _, _ in trials] == ["FAIL"] + ["COMPLETE"] * 11
     for _, value, parameters in trials[1:]:
         losses = [model["loss"] for model in trained if parameters.items() <= model.items()]
@@ -164,6 +169,8 @@ def test_a_run_gives_its_results_through_a_rerun(lab, notebook):
         assert [(task.folder / "model.pt").read_text() for task in tasks] == [
             "{width} {seed}\n".format(**task.parameters) for task in tasks
         ]
+        listed = json.loads((pulled.folder / "tasks.json").read_text())
+        assert [pulled.folder / row["folder"] for row in listed] == [task.folder for task in tasks]
         assert run.ranking("loss")[0].folder == pulled.folder / "0"
         assert (second := run.pull(timeout=60)).copied == 0 and second.paths == pulled.paths
         whole = client.attach("box1:1", "box2:1").rerun(code="new")
