@@ -249,10 +249,11 @@ class ResultsPull:
     async def _set_earlier_aside(self, groups: Mapping[_Group, list[str]], parts: Sequence[Part]) -> None:
         """Clears the local folder of each task for which a rerun's `{out}` is about to be pulled."""
         for position, rerun in enumerate(parts):
+            # Boxes count their ids alike, so another cluster's `{out}` can have the same path.
+            if not (position and rerun.is_rerun and rerun.cluster == self.parts[0].cluster):
+                continue
             out = f"{out_of(self.run, rerun)}/"
-            inside = (
-                path for paths in groups.values() for path in paths if position and path.startswith(out)
-            )
+            inside = (path for paths in groups.values() for path in paths if path.startswith(out))
             if numbers := {path.removeprefix(out).partition("/")[0] for path in inside}:
                 await asyncio.to_thread(set_aside, self.cluster.written, self.run, parts[:position], numbers)
 

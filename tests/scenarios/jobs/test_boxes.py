@@ -126,7 +126,7 @@ def test_one_handle_has_a_sweep_on_several_boxes(lab):
         job = client.submit(lab.folder / "sweep.toml", cluster=["big", "off", "small"], skip_unreachable=True)
         assert job.refs == ("big:1", "small:1")
         folder = job.pull(timeout=60).folder
-        assert sorted(int(path.read_text()) for path in folder.glob("*/n")) == [*range(1, 9)]
+        assert sorted(int(path.read_text()) for path in folder.rglob("n")) == [*range(1, 9)]
         again = client.attach(*job.refs)
         assert [task.cluster for task in again.wait().tasks] == ["big"] * 6 + ["small"] * 2
         assert list(again.info().causes.values()) == [(0, 7)]
