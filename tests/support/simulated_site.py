@@ -128,8 +128,9 @@ def _take_until_the_client_ends(claims, take, name):
 
 
 def _files(folder):
+    """Returns the files that jobs wrote, or their copies."""
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return {path: path.read_text() for path in paths}
+    return {path: path.read_text() for path in paths if path.name != "tasks.json"}
 
 
 def _connection_class(site):
