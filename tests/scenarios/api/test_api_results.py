@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from slurmtui import ActionFailed, Client, NotFound, State, UsageError
+from slurmtui import ActionFailed, AsyncClient, Client, NotFound, State, UsageError
 from tests.support.gpus import PretendGpus
 from tests.support.laptop import Laptop
 
@@ -216,3 +216,30 @@ def test_uploads_and_the_results_of_a_job_that_is_no_sweep(lab):
         ):
             with pytest.raises(error, match=message):
                 call()
+
+
+@pytest.mark.long
+async def test_the_async_form_on_slurm_from_waiting_tasks_to_a_rerun(sandbox, laptop):
+    sweep = {
+        "command": "echo loss={n}.5; [ {n} != 2 ] || [ -e fixed ]",
+        "sweep": {"parameters": {"n": [1, 2]}},
+    }
+    folder = sandbox.folder("api results")
+    async with AsyncClient(config=laptop.config) as client:
+        run = await client.submit(sweep, cluster="alpha", workdir=str(folder), native_options=["--hold"])
+        assert [(task.state, task["n"], task.metrics) for task in await run.tasks()] == [
+            ("PENDING", 1, {}),
+            ("PENDING", 2, {}),
+        ]
+        sandbox.run("alpha", "scontrol", "release", run.id)
+        await run.wait(timeout=60)
+        assert [(row.value, row.remarks) for row in await run.ranking("loss")] == [
+            (1.5, ""),
+            (2.5, "1 failed"),
+        ]
+        await run.upload(laptop.file("fixed", ""))
+        again = await run.rerun(failed=True)
+        sandbox.run("alpha", "scontrol", "release", again.id)
+        await again.wait(timeout=60)
+        assert [row.complete for row in await run.ranking("loss")] == [True, True]
+        assert [each.id for each in (await run.info()).attempts] == [run.id, again.id]
