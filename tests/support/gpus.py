@@ -1,4 +1,4 @@
-"""An nvidia-smi for pretend GPUs. It answers in the form of tests/recordings/nvidia-smi-580.txt."""
+"""An nvidia-smi for pretend GPUs. It answers in the form that driver 580 does."""
 
 _PROGRAM = """#!/bin/sh
 cd "${0%/*}"
