@@ -11,7 +11,7 @@ from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job
 from slurmtui.model.job_id import is_task_group, parent_id_of, split_id, task_index
-from slurmtui.model.run import Part, Run, SubmitState, as_file_name
+from slurmtui.model.run import Part, Run, as_file_name, latest_attempts
 from slurmtui.model.spec import OUT, JobSpec, out_stem
 from slurmtui.services.cluster import Cluster
 
@@ -87,12 +87,9 @@ async def _may_exist(cluster: Cluster, path: str) -> bool:
 async def _was_rerun(cluster: Cluster, part: Part, job: Job) -> bool:
     """Whether a later attempt at the task was pulled into the same folder, so that the copy is its."""
     parts = await cluster.runs.store.parts_of(part.run) or [part]
-    tags, number = [other.tag for other in parts], part.number_of(task_index(job.id))
-    return any(
-        (later.sent, later.destination) == (SubmitState.ACCEPTED, part.destination)
-        and number in map(later.number_of, later.tasks)
-        for later in parts[tags.index(part.tag) + 1 :]
-    )
+    later = parts[[other.tag for other in parts].index(part.tag) + 1 :]
+    attempts = latest_attempts([other for other in later if other.destination == part.destination])
+    return part.number_of(task_index(job.id)) in attempts
 
 
 def local_folder(run: Run, part: Part, source: str) -> Path:

@@ -316,7 +316,8 @@ class JobsScreen(Screen[None], inherit_bindings=False):
             return FILTER_HINTS
         job, has_marks = self.grid.current, bool(self._table.marks)
         row: Hints = ()
-        if job and not has_marks:
+        # These need the scheduler, whose import would hold up the first rows.
+        if job and not has_marks and self._is_painted:
             row = row_hints(job, self._workspace.cluster(job.cluster))
         if self.pane.has_focus_within:
             return pane_hints(self.pane.tab.hints, row)

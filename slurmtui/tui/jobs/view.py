@@ -1,6 +1,6 @@
 """The main view, and what its keys do to the selected jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -97,7 +97,31 @@ class JobsView(JobsScreen, inherit_bindings=False):
         elif self.focused is tab and tab.folder:
             self.post_message(self.Browse(job, tab.folder.path, tab.current.name if tab.current else None))
         else:
-            self.post_message(self.Browse(job))
+            self._with_one_job(
+                job, "Open the folder of which job?", lambda one: self.post_message(self.Browse(one))
+            )
+
+    def _with_one_job(
+        self, row: Job, question: str, act: Callable[[Job], object], *, awaits_end: bool = False
+    ) -> None:
+        """Calls `act` with the row's job. If no one job can stand for the row's run, it asks which."""
+        from slurmtui.tui.jobs.pick_job import PickJob
+
+        def answered(job: Job | None) -> None:
+            if job:
+                act(job)
+
+        run = self._table.tasks_at(row)
+        jobs = run.jobs if run else []
+        is_spread = len({(job.cluster, job.workdir) for job in jobs}) > 1
+        if (
+            run
+            and jobs
+            and (is_spread or run.unlisted or (awaits_end and sum(job.active for job in jobs) > 1))
+        ):
+            self.app.push_screen(PickJob(question, run), answered)
+        else:
+            act(row)
 
     def action_open(self) -> None:
         if self.focused is self._files_tab:
@@ -263,14 +287,20 @@ class JobsView(JobsScreen, inherit_bindings=False):
             self._files_tab.current,
         )
         if self.focused is not self._files_tab:
-            self._transfers.offer_download(cluster, job)
+            self._with_one_job(job, "Download the folder of which job?", self._offer_download)
         elif folder and entry:
             destination = destination_for(self._transfers.download_dir, cluster, job, folder.path)
             self._transfers.start(cluster, folder.path_of(entry), destination)
 
+    def _offer_download(self, job: Job) -> None:
+        self._transfers.offer_download(self._workspace.cluster(job.cluster), job)
+
     def action_pull(self) -> None:
-        if job := self.grid.current:
+        def pull(job: Job) -> None:
             self._transfers.pull_when_finished(self._workspace.cluster(job.cluster), job)
+
+        if row := self.grid.current:
+            self._with_one_job(row, "Pull from which job when it ends?", pull, awaits_end=True)
 
     def _land_on(self, part: Part) -> None:
         if self._table.filter:

@@ -98,7 +98,7 @@ def test_scripts_as_editors_save_them(ending, encoding):
     [
         (b"", "empty"),
         (b"\x7fELF\0", "not a text file"),
-        (b"ls\n", "interpreter"),
+        (b"ls\n", "no #! line"),
         (b"#!" * (3 << 20), "4 MiB"),
     ],
     ids=["empty", "binary", "no shebang", "huge"],
