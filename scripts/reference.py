@@ -34,6 +34,8 @@ END = "<!-- End of what `make docs` writes. -->"
 COMMON_OPTIONS = {"--cluster", "--json", "--yes"}
 OPTION = r"--?[a-z][\w=:-]*(?<!:)"
 NOT_KEYS = {(ClusterConfig, "scheduler_configs")}
+# The head of config.md explains this once.
+COMMON_KEY = "version"
 # What the loaders accept for the fields whose declared type is wider.
 CHECKED_AS = {
     (ClusterConfig, "scheduler"): Literal[tuple(SCHEDULERS)],
@@ -52,9 +54,11 @@ def described(what: str, text: str | None) -> str:
     return " ".join(text.split())
 
 
-def table(head: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
-    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in (head, *rows)]
-    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
+def columns(rows: list[tuple[str, ...]]) -> str:
+    """Returns a block of text with the rows' cells aligned."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(["```text", *lines, "```"])
 
 
 def commands() -> Iterator[str]:
@@ -95,11 +99,11 @@ def keys() -> Iterator[str]:
     for scope in Scope:
         yield f"## {scope.value}"
         rows = [
-            (f"`{action.keys}`", described(f"The action {name}", action.help), f"`{name}`")
+            (action.keys, described(f"The action {name}", action.help), name)
             for name, action in ACTIONS.items()
             if action.scope is scope
         ]
-        yield table(("Keys", "Does", "Action"), rows)
+        yield columns(rows)
 
 
 class Key(NamedTuple):
@@ -180,7 +184,7 @@ def scheduler_job_keys(section: str) -> Iterator[Key]:
 
 def file_blocks(title: str, struct: type[Struct]) -> Iterator[str]:
     yield f"## {title}"
-    keys = list(keys_of(struct))
+    keys = [key for key in keys_of(struct) if key.name != COMMON_KEY]
     yield key_list(key for key in keys if not key.struct)
     for key in keys:
         if key.struct:
