@@ -1,6 +1,5 @@
 """Matches listed jobs to the parts of recorded runs, and tells the latest attempts from the earlier ones."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -145,46 +144,29 @@ NOT_RECORDED = RunParts(())
 class ListedPart:
     """The records of one part of a run. `records` are the latest attempts among those `listed`."""
 
-    def __init__(self, run: RunParts, position: int, listed: list[Job]) -> None:
+    def __init__(self, run: RunParts, position: int, listed: list[Job], records: list[Job] | None = None):
+        """`records` are those that pass a filter, if there is one."""
         self.run, self.position, self.listed = run, position, listed
-        self._part = run.parts[position] if run.parts else None
-        self.records, self.earlier = run.split(self._part, listed) if self._part and listed else (listed, [])
+        self.part = run.parts[position] if run.parts else None
+        if records is None and self.part:
+            self.records, self.earlier = run.split(self.part, listed)
+        else:
+            self.records, self.earlier = listed if records is None else records, []
+        self.counts = count_states(self.records)
+        self.summary = self.summary_of(self.records or listed[:1])
 
-    def narrowed(self, records: list[Job]) -> "ListedPart":
-        """Returns the part with only these of its latest attempts."""
-        part = ListedPart(self.run, self.position, [])
-        part.listed, part.records, part.earlier = self.listed, records, self.earlier
-        return part
-
-    @property
-    def task_count(self) -> int:
-        return self._part.task_count if self._part else 0
-
-    @cached_property
-    def counts(self) -> Counter[State]:
-        return count_states(self.records)
-
-    @cached_property
-    def summary(self) -> Job:
-        return self._summarise(self.records)
+    def summary_of(self, records: list[Job]) -> Job:
+        summary = summarise(split_id(records[0].id)[0], records)
+        return replace(summary, run=self.run.tag) if self.run.tag else summary
 
     @cached_property
     def representative(self) -> Job:
         return log_owner(self.records)
 
-    @property
-    def whole_summary(self) -> Job:
-        """The summary with the earlier attempts."""
-        return self._summarise(self.listed)
-
-    def _summarise(self, records: list[Job]) -> Job:
-        summary = summarise(split_id(records[0].id)[0], records)
-        return replace(summary, run=self.run.tag) if self.run.tag else summary
-
     @cached_property
     def numbers(self) -> list[int]:
         """The number in the run of each record's first task."""
-        shift = _shift(self._part)
+        shift = _shift(self.part)
         return [shift + _first_index(job) for job in self.records]
 
 

@@ -1,6 +1,5 @@
 """Folds the jobs of a run into one row: an array, a pool, a sweep over several arrays, or what was rerun."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
@@ -9,14 +8,14 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from slurmtui.model.job import FAILED_STATES, Job, State, combined_state
+from slurmtui.model.job import FAILED_STATES, Job, combined_state
 from slurmtui.model.job_id import in_array, natural_order, split_id
 from slurmtui.model.job_report import count_states, log_owner, summarise
 from slurmtui.model.pool import is_worker
 from slurmtui.model.run_key import RunKey
 from slurmtui.services.jobs.arrays import joined_id
 from slurmtui.services.jobs.filter import JobFilter
-from slurmtui.services.jobs.run_parts import NOT_RECORDED, ListedPart, RunParts
+from slurmtui.services.jobs.run_parts import ListedPart, RunParts
 
 _Item = TypeVar("_Item")
 _Chosen = list[tuple[Job, Sequence[Job]]]
@@ -30,28 +29,27 @@ class RunRow:
     """
 
     def __init__(
-        self,
-        key: RunKey,
-        parts: list[ListedPart],
-        recorded: RunParts = NOT_RECORDED,
-        unlisted: Sequence[Job] = (),
-        whole: "RunRow | None" = None,
+        self, key: RunKey, parts: list[ListedPart], unlisted: Sequence[Job], whole: "RunRow | None" = None
     ) -> None:
         """`parts` are newest first. With `whole`, they have only those of its records that pass a filter."""
-        self.key, self._parts, self._recorded = key, parts, recorded
+        self.key, self._parts = key, parts
+        self._recorded = recorded = parts[0].run
         self.whole: RunRow = whole or self
         self.first: Job = whole.first if whole else parts[-1].listed[0]
         """A record of its oldest job, whose id the user was given for it."""
         self.unlisted = unlisted
         """Placeholders for the latest attempts that nothing has a record of. They cannot be acted on."""
         self.records = _joined([part.records for part in parts])
-        self.earlier = _joined([part.earlier for part in parts])
+        self.earlier: list[Job] = whole.earlier if whole else _joined([part.earlier for part in parts])
         """The attempts that have ended and been rerun."""
-        self.counts: Counter[State] = count_states(unlisted)
-        for part in parts:
-            self.counts.update(part.counts)
         self._has_tasks = recorded.has_tasks or in_array(self.first.id)
-        self.summary = self._summarise()
+        if self._has_tasks and len(parts) == 1 and not unlisted:
+            self.counts, self.summary = parts[0].counts, parts[0].summary
+        else:
+            self.counts = count_states(unlisted)
+            for part in parts:
+                self.counts.update(part.counts)
+            self.summary = self._summarise()
 
     @classmethod
     def of(
@@ -71,8 +69,7 @@ class RunRow:
         listed |= {position: ListedPart(recorded, position, jobs) for position, jobs in changed.items()}
         if not listed:
             return None
-        parts, unlisted = recorded.completed(listed)
-        return cls(key, parts, recorded, unlisted)
+        return cls(key, *recorded.completed(listed))
 
     def _summarise(self) -> Job:
         """Returns the record for the row, under the id of the newest job that is in the run's state."""
@@ -103,7 +100,7 @@ class RunRow:
     def is_one_job(self) -> bool:
         """Whether it is a single job that was rerun. Its row is then that of the latest attempt."""
         is_single = not (self._has_tasks or self.whole.unlisted) and len(self.whole.records) == 1
-        return is_single and self._recorded is not NOT_RECORDED
+        return is_single and bool(self._recorded.parts)
 
     @property
     def is_failing(self) -> bool:
@@ -116,7 +113,7 @@ class RunRow:
 
     @cached_property
     def rerun_count(self) -> int:
-        reruns = (part for part in self._parts if part.records and self.is_rerun(part.records[0]))
+        reruns = (each for each in self._parts if each.part and each.part.is_rerun)
         unlisted = sum(job.task_count for job in self.unlisted if self.is_rerun(job))
         return unlisted + sum(part.counts.total() for part in reruns)
 
@@ -183,8 +180,9 @@ class RunRow:
             return None
         if _are_same(_joined(matching), self.records) and _are_same(unlisted, self.unlisted):
             return self
-        parts = list(map(ListedPart.narrowed, self._parts, matching))
-        return RunRow(self.key, parts, self._recorded, unlisted, self)
+        pairs = zip(self._parts, matching, strict=True)
+        parts = [ListedPart(part.run, part.position, part.listed, records) for part, records in pairs]
+        return RunRow(self.key, parts, unlisted, self)
 
     @property
     def to_act_on(self) -> _Chosen:
@@ -198,7 +196,7 @@ class RunRow:
             return self.to_act_on
         if not self._has_tasks:
             return [(job, [job]) for job in (*self.in_order, *self.earlier)]
-        return [(part.whole_summary, part.listed) for part in self._parts]
+        return [(part.summary_of(part.listed), part.listed) for part in self._parts]
 
     @property
     def as_one_job(self) -> Job | None:
@@ -209,7 +207,8 @@ class RunRow:
         if not self._has_tasks and self.records:
             return self.summary
         if self.whole is self:
-            return max(self._parts, key=lambda part: part.task_count).whole_summary
+            largest = max(self._parts, key=lambda each: each.part.task_count if each.part else 0)
+            return largest.summary_of(largest.listed)
         if len(jobs := self.jobs) != 1:
             return None
         tasks = [task.id for task in self.in_order if in_array(task.id)]

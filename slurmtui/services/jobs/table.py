@@ -361,17 +361,18 @@ def _reordered(rows: list[Job], removed: list[Job], added: list[Job]) -> Generat
         at = bisect_left(rows, _order(job), key=_order)
         del rows[next(index for index in count(at) if rows[index] is job)]
     for batch in _batches(added):
-        _insert(rows, sorted(batch, key=_order))
+        _insert(rows, sorted(batch, key=_order), 0, len(rows))
         if len(added) > _BATCH:
             yield
     return rows
 
 
-def _insert(rows: list[Job], added: list[Job]) -> None:
-    """Merges one sorted list into another. Neighbours, as in a page of history, go in together."""
-    first = at = 0
-    while first < len(added):
-        at = bisect_left(rows, _order(added[first]), at, key=_order)
-        end = bisect_left(added, _order(rows[at]), first + 1, key=_order) if at < len(rows) else len(added)
-        rows[at:at] = added[first:end]
-        first, at = end, at + end - first
+def _insert(rows: list[Job], added: list[Job], low: int, high: int) -> None:
+    """Merges a sorted list into the rows from `low` to `high`, with few looks at the rows in between."""
+    low = bisect_left(rows, _order(added[0]), low, high, key=_order)
+    high = bisect_left(rows, _order(added[-1]), low, high, key=_order)
+    if high - low <= 4 * len(added):
+        rows[low:high] = sorted(rows[low:high] + added, key=_order) if high > low else added
+    else:
+        _insert(rows, added[len(added) // 2 :], low, high)
+        _insert(rows, added[: len(added) // 2], low, high)

@@ -1,5 +1,8 @@
 """Folding, filtering, sorting and marks."""
 
+import itertools
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -190,3 +193,15 @@ def test_step_by_step_it_comes_to_what_it_would_at_once(steps, bulk):
             [(row.id, row.state) for row in fresh.rows],
             fresh.counts,
         )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_stay_newest_first_however_jobs_come_and_go(seed):
+    chance, table, jobs, numbers = random.Random(seed), JobTable(), [], itertools.count(1)
+    for _ in range(8):
+        lost = set(chance.sample(range(len(jobs)), min(len(jobs), chance.choice([0, 3, 200]))))
+        jobs = [each for index, each in enumerate(jobs) if index not in lost]
+        start, spread = chance.randint(1, 5000), chance.choice([1, 50, 5000])
+        for _ in range(chance.choice([1, 30, 2000])):
+            jobs.append(job(str(next(numbers)), submit=start + chance.randrange(spread)))
+        assert enter(table, *jobs).rows == sorted(jobs, key=lambda each: (-each.submit, -int(each.id)))
