@@ -6,7 +6,7 @@ in a host key. Unanswered prompts lock accounts, so it may prompt only inside `a
 
 - around a command other than `watch`, and around each call of the Python API;
 - in the app, around what a key has started and waits for, such as a cancel, a submit or a shell;
-- by the poller, for one login: at the start, after `r`, and in `watch` as docs/notifications.md says.
+- by the poller, for one login: at the start, after `r`, and in `watch` as docs/connecting.md says.
 
 Anywhere else a login that needs the user raises LoginNeeded. If the last login to that host prompted, the
 transport raises it without dialling, since merely starting such a login can ring a phone. A push cannot be
