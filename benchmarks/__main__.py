@@ -13,6 +13,7 @@ from benchmarks.parts import (
     keys,
     logs,
     memory,
+    ranking,
     reconnect,
     resubmit,
     soak,
@@ -33,6 +34,7 @@ PARTS = {
     "reconnect": reconnect,
     "transfers": transfers,
     "resubmit": resubmit,
+    "ranking": ranking,
     "browse": browse,
     "soak": soak,
 }

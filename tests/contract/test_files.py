@@ -146,6 +146,9 @@ async def test_any_name_can_be_listed_and_read(files, folder):
         name: len(data) for name, data in contents.items()
     }
     assert await files.read_many(str(inner), NAMES) == contents
+    paths = [f"{inner}/{name}" for name in NAMES]
+    found = await files.stat_many([*paths, f"{inner}/gone\n", f"{paths[0]}/below"])
+    assert found == {path: await files.stat(path) for path in paths}
     for name, data in contents.items():
         assert (await files.stat(f"{inner}/{name}")).name == name
         assert (await files.read(f"{inner}/{name}", 0, 1000)).data == data
@@ -181,6 +184,10 @@ async def test_entries_give_kind_size_time_mode_and_target(files, folder):
     assert await files.list(f"{folder}/sub/empty") == []
     assert (await files.read(f"{folder}/file", 0, 9)).data == b"12345"
     assert (await files.stat("/")).kind is FileKind.FOLDER
+    found = await files.stat_many([f"{folder}/{name}" for name in listed])
+    assert found[f"{folder}/file"] == await files.stat(f"{folder}/file")
+    assert {entry.kind for entry in found.values()} >= {FileKind.FILE, FileKind.FOLDER}
+    assert not any(entry.kind is FileKind.BROKEN_LINK or entry.link_target for entry in found.values())
     assert await files.read_many(str(folder), [*listed, "gone", "sub/run.sh"]) == {"sub/run.sh": b"12345"}
 
 

@@ -37,6 +37,9 @@ class Files(Protocol):
     async def stat(self, path: str) -> FileEntry:
         """Returns the entry for a path, following symlinks."""
 
+    async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
+        """Returns what `stat` does for each path that exists. Raises if that of any cannot be told."""
+
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         """Returns the folder's entries, in no order. With a limit it may stop once it has that many."""
 
@@ -115,6 +118,18 @@ async def map_concurrently(
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     return [results[index] for index in range(len(items))]
+
+
+async def stat_each(files: Files, paths: Sequence[str], width: int) -> dict[str, FileEntry]:
+    """Implements `Files.stat_many` with `width` calls of `stat` at a time."""
+
+    async def entry_of(path: str) -> FileEntry | None:
+        with suppress(NotFound):
+            return await files.stat(path)
+        return None
+
+    entries = await map_concurrently(entry_of, paths, width)
+    return {path: entry for path, entry in zip(paths, entries, strict=True) if entry}
 
 
 async def walk_tree(

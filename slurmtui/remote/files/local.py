@@ -21,6 +21,7 @@ from slurmtui.remote.files.access import (
     path_bytes,
     search_by_reading,
     span_within,
+    stat_each,
     walk_tree,
 )
 from slurmtui.remote.files.local_writer import LocalWriter
@@ -42,6 +43,9 @@ class LocalFiles:
     async def stat(self, path: str) -> FileEntry:
         with self._errors_for(path):
             return _entry(posixpath.basename(path), await asyncio.to_thread(os.stat, path_bytes(path)))
+
+    async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
+        return await stat_each(self, paths, _FOLDERS_AT_ONCE)
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         with self._errors_for(folder):

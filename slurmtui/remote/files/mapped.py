@@ -38,6 +38,19 @@ class MappedFiles:
         files, stored = await self._find(path)
         return replace(await files.stat(stored), name=posixpath.basename(path))
 
+    async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
+        locations = {path: await self._find(path) for path in paths}
+        entries: dict[str, FileEntry] = {}
+        for files in {files for files, _ in locations.values()}:
+            own = {path: stored for path, (holder, stored) in locations.items() if holder is files}
+            found = await files.stat_many([*own.values()])
+            entries |= {
+                path: replace(found[stored], name=posixpath.basename(path))
+                for path, stored in own.items()
+                if stored in found
+            }
+        return entries
+
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         files, stored = await self._find(folder)
         return await files.list(stored, limit)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from slurmtui.base.text import encode
+from slurmtui.errors import ActionFailed
 from slurmtui.model.files import FileChunk, FileEntry, FileKind, FolderSize, Tree
 from slurmtui.remote.command import NO_SUCH_FOLDER, Command, Result, script
 from slurmtui.remote.files.access import NOT_REGULAR, file_error
@@ -48,6 +49,11 @@ _SEARCH = f"""{_FIND_RANGE}[ -r "$1" ] || {{ echo 'Permission denied' >&2; exit 
 _SWAP = r"tr '\000\n' '\n\000'"
 _FIRST_ENTRIES = f'fields=$1; shift; "$@" | {_SWAP} | head -n "$fields" | {_SWAP}'
 _FIND_NAMED = 'timeout 4 find "$@" 2>/dev/null | head -c 200000'
+# Leaves only the complaints after which a file may be there.
+_STAT_MANY = """{ { find -H "$@" 2>&1 >&3; [ $? -le 1 ] || echo 'find was ended'; } |
+    sed -e '/: No such file or directory$/d' -e '/: Not a directory$/d' >&2; } 3>&1
+"""
+_PATHS_AT_ONCE = 500
 
 _NOT_GNU = 113
 # Tries the options themselves, as a host may have some of the tools and not others.
@@ -76,6 +82,23 @@ class ShellFiles:
         if entry.kind is FileKind.BROKEN_LINK:
             raise file_error(self._host.name, path, "No such file")
         return replace(entry, name=posixpath.basename(path), link_target=None)
+
+    async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
+        entries: dict[str, FileEntry] = {}
+        for start in range(0, len(paths), _PATHS_AT_ONCE):
+            group = paths[start : start + _PATHS_AT_ONCE]
+            tests = ("-maxdepth", "0", "-printf", ENTRY_FORMAT.replace("%P", "%p"))
+            result = await self._execute(
+                Command(script("stat-files", _STAT_MANY, *group, *tests)), Lane.FILES
+            )
+            if result.status or result.stderr_text:
+                raise ActionFailed(f"Cannot read some files on {self._host.name}", result.stderr_text)
+            entries |= {
+                entry.name: replace(entry, name=posixpath.basename(entry.name), link_target=None)
+                for entry in parse_entries(result.stdout)
+                if entry.kind is not FileKind.BROKEN_LINK
+            }
+        return entries
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         return (await self._find(folder, Lane.FILES, "-maxdepth", "1", limit=limit)).entries

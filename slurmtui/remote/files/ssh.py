@@ -33,6 +33,9 @@ class ChosenFiles:
     async def stat(self, path: str) -> FileEntry:
         return await self._use(lambda files: files.stat(path))
 
+    async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
+        return await self._use(lambda files: files.stat_many(paths))
+
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         return await self._use(lambda files: files.list(folder, limit))
 

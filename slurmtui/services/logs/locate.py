@@ -3,13 +3,14 @@
 import asyncio
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from heapq import nsmallest
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.errors import NotFound, PermissionDenied
+from slurmtui.errors import NotFound, PermissionDenied, SlurmtuiError
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_heterogeneous, is_task_group, parent_id_of
@@ -38,6 +39,9 @@ _FAILED_AT_ONCE = 10
 
 _LEAST_WINDOW = 3600
 _MOST_LOCATED = 10
+
+Entries = Mapping[str, FileEntry | None]
+"""Files by path, with None for one that does not exist."""
 
 
 class NoLogFolder(NotFound):
@@ -69,8 +73,13 @@ class LocatedLog(Struct, frozen=True):
         return LocalFiles(THIS_MACHINE) if self.is_pulled else cluster.files
 
 
-async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bool = True) -> LocatedLog:
-    """Returns the job's log, or raises NotFound with the reason. An active job's log may not exist yet."""
+async def locate(
+    cluster: Cluster, job: Job, *, stderr: bool = False, search: bool = True, known: Entries | None = None
+) -> LocatedLog:
+    """Returns the job's log, or raises NotFound with the reason. An active job's log may not exist yet.
+
+    `known` is what `look_ahead` has just found, which is not asked for again.
+    """
     relayed = isinstance(cluster.scheduler, RelaysLogs)
     if not relayed and not await _has_earlier_log(cluster, job, stderr=stderr):
         _require_started(job)
@@ -84,7 +93,7 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
     is_sure = bool(picked) or "%N" not in f"{job.stdout_pattern} {job.stderr_pattern}"
     is_named = not picked and _path_has_job_name(job, named)
     needs_no_stat = job.state in (State.RUNNING, State.SUSPENDED) and is_sure and not is_named
-    found = [LocatedLog(named[0].path)] if needs_no_stat else await _existing(cluster, job, named)
+    found = [LocatedLog(named[0].path)] if needs_no_stat else await _existing(cluster, job, named, known)
     if is_named and all(log.is_older for log in found):
         found = await _before_rename(cluster, job, stderr=stderr) or found
     best, *others = found or await _search_or_raise(cluster, job, named, stderr=stderr, search=search)
@@ -92,6 +101,21 @@ async def locate(cluster: Cluster, job: Job, *, stderr: bool = False, search: bo
         raise NotFound(f"The output of {job.ref} is sent to {_describe(best)}")
     alternatives = [log.path for log in others if log.guess == best.guess]
     return replace(best, others=alternatives, is_older=False)
+
+
+async def likely_paths(cluster: Cluster, job: Job, *, stderr: bool) -> list[str]:
+    """Returns the paths that `locate` would try first for a job that has started."""
+    if isinstance(cluster.scheduler, RelaysLogs) or job.start is None or is_task_group(job.id):
+        return []
+    return [file.path for file in (await cluster.scheduler.locate_log(job, stderr=stderr))[:_MOST_CHOICES]]
+
+
+async def look_ahead(cluster: Cluster, paths: Sequence[str]) -> Entries:
+    """Returns the entries of many paths from one request. After a failure, each is left to report its own."""
+    with suppress(SlurmtuiError):
+        found = await cluster.files.stat_many(list(dict.fromkeys(paths)))
+        return {path: found.get(path) for path in paths}
+    return {}
 
 
 async def pulled(cluster: Cluster, job: Job, path: str, guess: str | None = None) -> LocatedLog | None:
@@ -194,17 +218,21 @@ def _describe(file: LogFile | LocatedLog) -> str:
     return f"{file.path} (a guess: {file.guess})" if file.guess else file.path
 
 
-async def _existing(cluster: Cluster, job: Job, files: Sequence[LogFile]) -> list[LocatedLog]:
+async def _existing(
+    cluster: Cluster, job: Job, files: Sequence[LogFile], known: Entries | None = None
+) -> list[LocatedLog]:
     async def check(file: LogFile) -> LocatedLog | None:
         if file.path == NOWHERE:
             return LocatedLog(file.path, file.guess)
         try:
-            entry = await cluster.files.stat(file.path)
+            entry = known[file.path] if known and file.path in known else await cluster.files.stat(file.path)
         except NotFound:
             return None
         except PermissionDenied:
             # Reading it will say so.
             return LocatedLog(file.path, file.guess)
+        if entry is None:
+            return None
         older_than_the_job = entry.modified < (job.start or 0) - CLOCK_SLACK
         if file.guess and (entry.kind is not FileKind.FILE or older_than_the_job):
             return None

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from slurmtui.model.files import FileChunk
 from slurmtui.remote.files.access import Files
 
 PIECE_BYTES = 1 << 20
@@ -21,7 +22,9 @@ class Appended(Struct, frozen=True):
 class LogReader:
     """A position in a growing file. It detects when the file is truncated or replaced."""
 
-    def __init__(self, files: Files, path: str) -> None:
+    def __init__(self, files: Files, path: str, content: bytes | None = None) -> None:
+        """`content` is the whole file if that has just been fetched. The first read then returns it."""
+        self._content = content
         self.offset = self.size = 0
         self._files = files
         self._path = path
@@ -35,14 +38,18 @@ class LogReader:
     async def read(self, length: int = PIECE_BYTES) -> Appended:
         # A file that was truncated may have grown past our offset since, so the last bytes are read again.
         seen, restart = self._last_bytes, None
-        piece = await self._files.read(self._path, self.offset - len(seen), len(seen) + length)
+        content, self._content = self._content, None
+        if content is not None and not self.offset:
+            piece = FileChunk(content[:length], 0, len(content))
+        else:
+            piece = await self._files.read(self._path, self.offset - len(seen), len(seen) + length)
         if self._identity not in (None, piece.identity):
             restart = "replaced"
         elif piece.file_size < max(self.offset, self.size) or not piece.data.startswith(seen):
             restart = "truncated"
         if restart:
             seen, piece = b"", await self._files.read(self._path, 0, length)
-        self._identity, self.size = piece.identity, piece.file_size
+        self._identity, self.size = piece.identity or None, piece.file_size
         self._last_bytes = piece.data[-_OVERLAP_BYTES:]
         self.offset = piece.offset + len(piece.data)
         return Appended(piece.data[len(seen) :], restart, max(0, piece.file_size - self.offset))

@@ -13,6 +13,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
 from slurmtui.services.jobs.arrays import each_task, is_shared
 from slurmtui.services.jobs.schedule import wait_at_most
+from slurmtui.services.metrics.bulk import catch_up_all
 from slurmtui.services.metrics.compare import Group, Member, configuration_of, group_runs
 from slurmtui.services.metrics.reader import MetricsReader, ReadBudget, Source
 from slurmtui.services.metrics.series import MOST_NAMES, names_in_order
@@ -244,16 +245,10 @@ class MetricsCollector:
     async def _read_cluster(self, cluster: str) -> int:
         """Reads the cluster's jobs that are due, and returns how many there were."""
         due = [reader for reader in self.readers if reader.job.cluster == cluster and reader.is_due]
-        waiting = iter(due[1:])
-
-        async def worker() -> None:
-            for reader in waiting:
-                await reader.catch_up(self._note_change)
-
         if due:
             # One alone first, as what the scheduler says of its log serves all the tasks of an array.
             await due[0].catch_up(self._note_change)
-            await asyncio.gather(*(worker() for _ in range(self._workers)))
+            await catch_up_all(due[1:], self._note_change, self._workers)
         return len(due)
 
     async def _follow_cluster(self, cluster: str) -> None:

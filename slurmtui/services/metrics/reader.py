@@ -3,7 +3,7 @@
 import posixpath
 import re
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from slurmtui.model.log_file import CLOCK_SLACK, is_named_for
 from slurmtui.model.spec import OUT, fill_in, names_in
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.requeues import was_requeued
-from slurmtui.services.logs.locate import LocatedLog, locate, no_output_yet, pulled
+from slurmtui.services.logs.locate import Entries, LocatedLog, likely_paths, locate, no_output_yet, pulled
 from slurmtui.services.logs.reader import LogReader
 from slurmtui.services.metrics.parse_file import TABLE_ENDINGS, TableParser, parser_for
 from slurmtui.services.metrics.series import Metrics
@@ -41,9 +41,21 @@ class Source(NamedTuple):
         return self.file or ("the error log" if self.stderr else "the log")
 
 
-async def find_source(cluster: Cluster, job: Job, source: Source, *, search: bool) -> LocatedLog:
+class Prefetched(NamedTuple):
+    """What was fetched for many jobs at once, just before they are read."""
+
+    entries: Entries
+    contents: Mapping[str, bytes]
+
+
+NOTHING_FETCHED = Prefetched({}, {})
+
+
+async def find_source(
+    cluster: Cluster, job: Job, source: Source, *, search: bool, known: Entries | None = None
+) -> LocatedLog:
     if source.file is None or (job.state is State.PENDING and not job.was_requeued):
-        log = await locate(cluster, job, stderr=source.stderr, search=search)
+        log = await locate(cluster, job, stderr=source.stderr, search=search, known=known)
         if log.changed_since and not is_named_for(job, log.path):
             raise ActionFailed(
                 f"The log of {job.ref} was written to after it ended, perhaps by another job",
@@ -150,6 +162,15 @@ class MetricsReader:
         just_ended = time.time() - (self.job.end or 0) < CLOCK_SLACK
         return has_waited and (just_ended or isinstance(self.problem, Unreachable))
 
+    async def likely_paths(self) -> list[str]:
+        """Returns the paths that the first `catch_up` would try, and none once that has been."""
+        if self._reader or self.problem or self.job.state is State.PENDING:
+            return []
+        if self._source.file is None:
+            return await likely_paths(self.cluster, self.job, stderr=self._source.stderr)
+        self.file = await find_source(self.cluster, self.job, self._source, search=False)
+        return [self.file.path]
+
     def update_job(self, job: Job) -> None:
         before, self.job = self.job, job
         if (before.state, before.start, before.stdout) != (job.state, job.start, job.stdout):
@@ -162,18 +183,18 @@ class MetricsReader:
         """Looks for the file again. If it is the same, reading goes on where it was."""
         self._read_at = self.file = None
 
-    async def catch_up(self, changed: Callable[[], None]) -> None:
+    async def catch_up(self, changed: Callable[[], None], fetched: Prefetched = NOTHING_FETCHED) -> None:
         """Reads what is new. A failure goes in `problem`. Neither that nor cancelling loses what was read."""
         job, before = self.job, (str(self.problem), self.progress)
         self._read_at = None
         try:
             try:
-                await self._advance(job, changed)
+                await self._advance(job, changed, fetched)
             except NotFound:
                 if not (copy := self.file and await pulled(self.cluster, job, self.file.path)):
                     raise
                 self.file = copy
-                await self._advance(job, changed)
+                await self._advance(job, changed, NOTHING_FETCHED)
             self.problem = None
         except SlurmtuiError as error:
             awaited = isinstance(error, NotFound) and job.active and self._reader is None
@@ -183,14 +204,15 @@ class MetricsReader:
         if before != (str(self.problem), self.progress):
             changed()
 
-    async def _advance(self, job: Job, changed: Callable[[], None]) -> None:
+    async def _advance(self, job: Job, changed: Callable[[], None], fetched: Prefetched) -> None:
         await self._parse()
         file = self.file = self.file or await find_source(
-            self.cluster, job, self._source, search=self._budget.may_search
+            self.cluster, job, self._source, search=self._budget.may_search, known=fetched.entries
         )
         # What was read before a requeue was seen may have repeated steps.
         is_open = self._path == file.path and (self.metrics.was_requeued or not job.was_requeued)
-        reader = self._reader if self._reader and is_open else await self._open(file)
+        content = fetched.contents.get(file.path)
+        reader = self._reader if self._reader and is_open else await self._open(file, content)
         # Only as far as the file went at first, since a job can write faster than it is read.
         end = 0
         while True:
@@ -227,15 +249,15 @@ class MetricsReader:
             self._unparsed = self._unparsed[_BATCH_BYTES:] or memoryview(b"")
             await yield_to_ui()
 
-    async def _open(self, file: LocatedLog) -> LogReader:
+    async def _open(self, file: LocatedLog, content: bytes | None = None) -> LogReader:
         path, files = file.path, file.files(self.cluster)
-        budget, reader = self._budget, LogReader(files, path)
+        budget, reader = self._budget, LogReader(files, path, content)
         parser = parser_for(path, Metrics(budget.points, budget.points_per_series, budget.wanted))
         parser.metrics.was_requeued = await was_requeued(self.cluster, self.job)
         # A table's columns are named by its latest heading, which can be anywhere.
         most = None if isinstance(parser, TableParser) else budget.bytes
         self.left_out = 0
-        if most:
+        if most and (content is None or len(content) > most):
             head = await files.read(path, 0, 2)
             self._check_beginning(path, head.data)
             self.left_out = max(0, head.file_size - most)

@@ -21,6 +21,7 @@ from slurmtui.remote.files.access import (
     path_bytes,
     search_by_reading,
     span_within,
+    stat_each,
     walk_tree,
 )
 from slurmtui.remote.files.sftp.packets import (
@@ -81,6 +82,9 @@ class SftpFiles:
         session = await self._sessions.get(bulk=False)
         with self._errors_for(path):
             return entry_of(posixpath.basename(path), await _stat(session, path))
+
+    async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
+        return await stat_each(self, paths, _LINKS_AT_ONCE)
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         session = await self._sessions.get(bulk=False)
