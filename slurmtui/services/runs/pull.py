@@ -1,79 +1,37 @@
 """Pulls the results of a submit as its tasks end. The app, `watch`, `--follow` and the API all use this."""
 
 import asyncio
-import glob
 import math
 import os
 import posixpath
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from slurmtui.errors import NotFound, PermissionDenied
-from slurmtui.model.files import FileEntry, FileKind
+from slurmtui.errors import NotFound
 from slurmtui.model.job import Job, State
-from slurmtui.model.job_id import is_task_group, task_ranges
+from slurmtui.model.job_id import task_ranges
 from slurmtui.model.run import Part, PullState, Run, SubmitState
-from slurmtui.model.spec import fill_in, names_in
 from slurmtui.model.transfer import TransferReport
 from slurmtui.schedulers.base import HistoryDown
 from slurmtui.services.cluster import Cluster, cluster_of
 from slurmtui.services.jobs.lookup import ResolvedJob, describe_each
-from slurmtui.services.logs.locate import locate
-from slurmtui.services.outputs import folder_apart, local_folder, task_values
+from slurmtui.services.outputs import folder_apart
 from slurmtui.services.run_progress import pull_lock
-from slurmtui.services.runs.clean_up import clean_up, real_paths
+from slurmtui.services.runs.clean_up import clean_up
 from slurmtui.services.runs.earlier_results import out_of, set_aside
+from slurmtui.services.runs.result_sources import Group, ResultSources, Task
 from slurmtui.services.runs.task_index import INDEX, give_way, write_index
 from slurmtui.services.transfers.download import Download
-from slurmtui.services.transfers.paths import expand_remote
-from slurmtui.services.transfers.scan import list_in_bulk
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.claims import Claim
 from slurmtui.timings import timings
 
 # Seconds for which missing results are looked for again at each start, if their job has no record.
 _LOOK_AGAIN_FOR = 7 * 86400
-
-
-class _Task(Struct, frozen=True):
-    part: Part
-    index: int | None
-    job: Job | None
-    """The task's record, or None if the scheduler has forgotten the whole job. Its files are still there."""
-
-    @property
-    def state(self) -> State:
-        return self.job.state if self.job else State.UNKNOWN
-
-    @property
-    def active(self) -> bool:
-        return bool(self.job and self.job.active)
-
-    @property
-    def may_have_completed(self) -> bool:
-        return self.state in (State.COMPLETED, State.UNKNOWN)
-
-    @property
-    def never_ran(self) -> bool:
-        return self.state is State.CANCELLED and self.job is not None and is_task_group(self.job.id)
-
-
-class _Group(NamedTuple):
-    """What the sources of one download have in common."""
-
-    folder: Path
-    rerun: Part | None = None
-    """The rerun that wrote them, if one did."""
-    is_shared: bool = False
-    """Whether they belong to no one task."""
 
 
 class ResultsPull:
@@ -94,6 +52,7 @@ class ResultsPull:
         self._awaits_outcomes = False
         """Whether all that is there has been pulled, and the clean-up waits to learn how some tasks ended."""
         self._claim = claim
+        self._sources = ResultSources(cluster, run)
         self._asked_at = -math.inf
         self._history_down = False
         self._unknown_since: float | None = None
@@ -168,7 +127,7 @@ class ResultsPull:
         await self._finish(ended, last)
         return True
 
-    async def _write_index(self, tasks: Sequence[_Task], *, has_pulled: bool) -> list[str]:
+    async def _write_index(self, tasks: Sequence[Task], *, has_pulled: bool) -> list[str]:
         """Brings `tasks.json` up to date, and returns notes. A failure to write it fails no pull."""
         if not has_pulled and self._indexed == _states(tasks):
             return []
@@ -190,7 +149,7 @@ class ResultsPull:
         own = self.parts[0].destination
         return [part for part in parts if part.sent is SubmitState.ACCEPTED and part.destination == own]
 
-    def _may_get_outcomes(self, tasks: Sequence[_Task]) -> bool:
+    def _may_get_outcomes(self, tasks: Sequence[Task]) -> bool:
         if not self.results.clean_up or all(task.state is not State.UNKNOWN for task in tasks):
             return False
         # Once accounting is back, the controller takes a while to hand over its backlog.
@@ -198,7 +157,7 @@ class ResultsPull:
             self._unknown_since = time.monotonic()
         return time.monotonic() - self._unknown_since < timings().unknown_outcome
 
-    async def _finish(self, tasks: Sequence[_Task], last: TransferReport) -> None:
+    async def _finish(self, tasks: Sequence[Task], last: TransferReport) -> None:
         unknown = any(task.state is State.UNKNOWN for task in tasks)
         is_recent = self.cluster.host.now() - self.parts[0].sent_between[1] < _LOOK_AGAIN_FOR
         has_no_record = is_recent and any(task.job is None for task in tasks)
@@ -221,7 +180,7 @@ class ResultsPull:
         if await store.save(*self.parts) and not self.needs_pull:
             self.release()
 
-    async def _pull(self, tasks: Sequence[_Task], *, with_shared: bool, overwrite: bool) -> TransferReport:
+    async def _pull(self, tasks: Sequence[Task], *, with_shared: bool, overwrite: bool) -> TransferReport:
         """Pulls these tasks' results, and returns a report. `with_shared` adds their common ones."""
         pass_report = TransferReport(destination=self.report.destination)
         if not tasks:
@@ -231,10 +190,12 @@ class ResultsPull:
         if any(part.cleaned_up and part.tag == self.parts[0].tag for part in all_parts):
             return pass_report
         same_destination = self._with_my_destination(all_parts)
-        groups = await self._find(tasks, same_destination, pass_report, with_shared)
+        groups = await self._sources.find(tasks, same_destination, pass_report, with_shared)
         if with_shared and self.results.clean_up:
-            for source in await self._logs([task.job for task in tasks if task.job]):
-                groups.setdefault(_Group(Path(self.report.destination, "logs")), []).append(source)
+            for source in await self._sources.logs(
+                [task.job for task in tasks if task.job], self.parts[0].workdir
+            ):
+                groups.setdefault(Group(Path(self.report.destination, "logs")), []).append(source)
         try:
             # One at a time, or two clusters could each take the other's file for absent.
             async with self.cluster.runs.store.claims.holding(f"write {self.report.destination}"):
@@ -246,7 +207,7 @@ class ResultsPull:
         self.pulled.update(((task.part.tag, task.index), _outcome(task)) for task in tasks)
         return pass_report
 
-    async def _set_earlier_aside(self, groups: Mapping[_Group, list[str]], parts: Sequence[Part]) -> None:
+    async def _set_earlier_aside(self, groups: Mapping[Group, list[str]], parts: Sequence[Part]) -> None:
         """Clears the local folder of each task for which a rerun's `{out}` is about to be pulled."""
         for position, rerun in enumerate(parts):
             # Boxes count their ids alike, so another cluster's `{out}` can have the same path.
@@ -257,100 +218,10 @@ class ResultsPull:
             if numbers := {path.removeprefix(out).partition("/")[0] for path in inside}:
                 await asyncio.to_thread(set_aside, self.cluster.written, self.run, parts[:position], numbers)
 
-    async def _find(
-        self, tasks: Sequence[_Task], parts: Sequence[Part], pass_report: TransferReport, with_shared: bool
-    ) -> dict[_Group, list[str]]:
-        """Returns the sources, by the download that they go with.
-
-        `parts` are those that have this destination.
-        """
-        groups: dict[_Group, dict[str, None]] = {}
-        indexes_by_tag = {part.tag: set(part.indexes) for part in parts}
-        for pattern in self.results.pull:
-            wanted = _tasks_for(pattern, tasks, with_shared)
-            paths = [self._path(pattern, task.part, task.index) for task in wanted if not _is_glob(pattern)]
-            listed, _ = await list_in_bulk(self.cluster.files, paths)
-            for task in wanted:
-                attempts = [
-                    part
-                    for part in parts
-                    if task.index in indexes_by_tag[part.tag] and part.share == task.part.share
-                ]
-                if not (candidates := await self._candidates(pattern, task, attempts)):
-                    continue
-                try:
-                    part, sources = await self._sources(pattern, candidates, task.index, listed)
-                    rerun = part if part.is_rerun else None
-                    for source in sources:
-                        group = _Group(local_folder(self.run, part, source), rerun, not names_in(pattern))
-                        groups.setdefault(group, {})[source] = None
-                except NotFound as error:
-                    # One that failed or never ran need not have written anything.
-                    (pass_report.problems if task.may_have_completed else pass_report.notes).append(
-                        error.title
-                    )
-                except PermissionDenied as error:
-                    pass_report.problems.append(error.title)
-        return {key: list(sources) for key, sources in groups.items()}
-
-    async def _candidates(self, pattern: str, task: _Task, attempts: Sequence[Part]) -> list[Part]:
-        """Returns a task's attempts in which to look for a pattern, the best first, or none to skip it."""
-        is_for_a_task = bool(names_in(pattern))
-        has_a_rerun = is_for_a_task and bool(attempts) and attempts[-1].tag != task.part.tag
-        if has_a_rerun and await self._is_superseded(pattern, task, attempts):
-            return []
-        # If a rerun did not complete and wrote nothing, the attempt before it counts.
-        earlier = attempts[-2::-1] if task.state is not State.COMPLETED and not has_a_rerun else []
-        return [] if is_for_a_task and task.never_ran and not earlier else [task.part, *earlier]
-
-    async def _is_superseded(self, pattern: str, task: _Task, attempts: Sequence[Part]) -> bool:
-        """Whether a rerun replaces the task. One that wrote nothing does not, and its pull may be over."""
-        for part in reversed(attempts) if task.may_have_completed else ():
-            if part.cleaned_up:
-                return part.tag != task.part.tag
-            with suppress(NotFound, PermissionDenied):
-                await self._sources(pattern, [part], task.index, {}, must_hold_files=True)
-                return part.tag != task.part.tag
-        return True
-
-    async def _sources(
-        self,
-        pattern: str,
-        attempts: Sequence[Part],
-        index: int | None,
-        listed: Mapping[str, FileEntry],
-        *,
-        must_hold_files: bool = False,
-    ) -> tuple[Part, list[str]]:
-        """Returns the first of the attempts that has paths for the pattern, and those paths.
-
-        `listed` has the entries that are known already, by path.
-        """
-        part, *earlier = attempts
-        try:
-            if _is_glob(pattern):
-                values = task_values(self.run, part, index)
-                escaped = {name: glob.escape(value) for name, value in values.items()}
-                return part, await expand_remote(self.cluster, fill_in(pattern, escaped), part.workdir)
-            path = self._path(pattern, part, index)
-            is_a_folder = (listed.get(path) or await self.cluster.files.stat(path)).kind is FileKind.FOLDER
-            # A task's script makes its {out} before the command runs.
-            if is_a_folder and (earlier or must_hold_files) and not await self.cluster.files.list(path, 1):
-                raise NotFound(f"{path} is empty")
-        except NotFound:
-            if not earlier:
-                raise
-            return await self._sources(pattern, earlier, index, listed)
-        return part, [path]
-
-    def _path(self, pattern: str, part: Part, index: int | None) -> str:
-        name = fill_in(pattern, task_values(self.run, part, index))
-        return self.cluster.host.account.absolute(name, part.workdir)
-
     async def _download(
         self,
         sources: Sequence[str],
-        group: _Group,
+        group: Group,
         pass_report: TransferReport,
         same_destination: Sequence[Part],
         overwrite: bool,
@@ -403,25 +274,6 @@ class ResultsPull:
             self.report.add(download.report)
             pass_report.add(download.report)
 
-    async def _logs(self, jobs: Sequence[Job]) -> list[str]:
-        """Returns the jobs' logs that are in the working directory, which are pulled so it can be emptied."""
-        workdir, paths = self.parts[0].workdir, []
-        for job in {job.id: job for job in jobs if job.start}.values():
-            for stderr in (False, True) if job.stdout != job.stderr or not job.stdout else (False,):
-                with suppress(NotFound):
-                    paths.append((await locate(self.cluster, job, stderr=stderr, search=False)).path)
-        # The scheduler names the folder by its real path.
-        starts = (workdir, (await real_paths(self.cluster, [workdir])).get(workdir, workdir))
-        inside = list(
-            dict.fromkeys(
-                path[len(start) + 1 :] for path in paths for start in starts if path.startswith(f"{start}/")
-            )
-        )
-        # With equal names, their folders tell them apart.
-        if len(set(map(posixpath.basename, inside))) < len(inside):
-            inside = list(dict.fromkeys(name.partition("/")[0] for name in inside))
-        return [posixpath.join(workdir, name) for name in inside]
-
 
 async def claim_pending_pulls(workspace: Workspace) -> list[ResultsPull]:
     """Claims and returns the workspace's pending pulls that no running slurmtui has, the oldest first."""
@@ -442,7 +294,7 @@ async def claim_pending_pulls(workspace: Workspace) -> list[ResultsPull]:
     ]
 
 
-def _tasks(part: Part, resolved: ResolvedJob | NotFound) -> list[_Task]:
+def _tasks(part: Part, resolved: ResolvedJob | NotFound) -> list[Task]:
     """Returns the tasks that the part has, or is expected to have."""
     records = resolved.records if isinstance(resolved, ResolvedJob) else ()
     records = records if any(map(part.made, records)) else ()
@@ -450,29 +302,13 @@ def _tasks(part: Part, resolved: ResolvedJob | NotFound) -> list[_Task]:
         index: job for job in records for indexes in task_ranges(job.id) for index in indexes
     }
     if not found and records:
-        return [_Task(part, None, records[0])]
-    return [_Task(part, index, job) for index, job in (found or dict.fromkeys(part.tasks)).items()]
+        return [Task(part, None, records[0])]
+    return [Task(part, index, job) for index, job in (found or dict.fromkeys(part.tasks)).items()]
 
 
-def _states(tasks: Sequence[_Task]) -> dict[tuple[str, int | None], State]:
+def _states(tasks: Sequence[Task]) -> dict[tuple[str, int | None], State]:
     return {(task.part.tag, task.index): task.state for task in tasks}
 
 
-def _is_glob(pattern: str) -> bool:
-    return bool(re.search(r"[*?[]", pattern))
-
-
-def _outcome(task: _Task) -> tuple[State, int | None]:
+def _outcome(task: Task) -> tuple[State, int | None]:
     return task.state, task.job.end if task.job else None
-
-
-def _tasks_for(pattern: str, tasks: Sequence[_Task], with_shared: bool) -> Sequence[_Task]:
-    """Returns the tasks to look up a pattern for. One with no `{name}` is shared, and is looked up once."""
-    if names_in(pattern):
-        return tasks
-    return _completed_first(tasks)[:1] if with_shared else ()
-
-
-def _completed_first(tasks: Sequence[_Task]) -> list[_Task]:
-    """Sorts the completed tasks first, since if any completed, the results that they share should exist."""
-    return sorted(tasks, key=lambda task: task.state is not State.COMPLETED)
