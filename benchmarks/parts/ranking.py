@@ -17,7 +17,8 @@ from tests.sandbox.commands import BASE_ENVIRONMENT
 
 RTT_MS = 50
 TASKS, LINES = 500, 20
-COMMAND = f"(echo step,loss; seq -f %g,{{n}}.5 {LINES}) > {{out}}/metrics.csv; seq -f 'step=%g loss={{n}}.5' {LINES}"
+_CSV = f"(echo step,loss; seq -f %g,{{n}}.5 {LINES}) > {{out}}/metrics.csv"
+COMMAND = f"{_CSV}; seq -f 'step=%g loss={{n}}.5' {LINES}"
 
 
 def _run(argv, home):

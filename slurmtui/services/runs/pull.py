@@ -23,6 +23,7 @@ from slurmtui.services.outputs import folder_apart
 from slurmtui.services.run_progress import pull_lock
 from slurmtui.services.runs.clean_up import clean_up
 from slurmtui.services.runs.earlier_results import out_of, set_aside
+from slurmtui.services.runs.result_downloads import downloads_for
 from slurmtui.services.runs.result_sources import Group, ResultSources, Task
 from slurmtui.services.runs.task_index import INDEX, give_way, write_index
 from slurmtui.services.transfers.download import Download
@@ -200,8 +201,9 @@ class ResultsPull:
             # One at a time, or two clusters could each take the other's file for absent.
             async with self.cluster.runs.store.claims.holding(f"write {self.report.destination}"):
                 await self._set_earlier_aside(groups, same_destination)
-                for group, sources in groups.items():
-                    await self._download(sources, group, pass_report, same_destination, overwrite)
+                root = Path(self.report.destination)
+                for group, download in await downloads_for(self.cluster, root, groups, overwrite=overwrite):
+                    await self._download(download, group, pass_report, same_destination)
         finally:
             self.on_report(self.report)
         self.pulled.update(((task.part.tag, task.index), _outcome(task)) for task in tasks)
@@ -220,16 +222,15 @@ class ResultsPull:
 
     async def _download(
         self,
-        sources: Sequence[str],
+        download: Download,
         group: Group,
         pass_report: TransferReport,
         same_destination: Sequence[Part],
-        overwrite: bool,
     ) -> None:
         root, own, folder = Path(self.report.destination), self.parts[0], group.folder
+        sources = download.sources
         if folder == root and any(posixpath.basename(source).lower() == INDEX for source in sources):
             await asyncio.to_thread(give_way, same_destination or self.parts)
-        download = Download(self.cluster, sources, folder, overwrite=overwrite)
         if group.rerun:
             download.successors = self._successors(group.rerun, same_destination, group.is_shared)
         report = await self._run(download, pass_report)

@@ -3,7 +3,7 @@
 import glob
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,18 +11,17 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from slurmtui.errors import NotFound, PermissionDenied
-from slurmtui.model.files import FileEntry, FileKind
+from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.run import Part, Run
 from slurmtui.model.spec import fill_in, names_in
 from slurmtui.model.transfer import TransferReport
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.logs.locate import locate
+from slurmtui.services.logs.locate import Entries, likely_paths, locate, look_ahead
 from slurmtui.services.outputs import local_folder, task_values
 from slurmtui.services.runs.clean_up import real_paths
 from slurmtui.services.transfers.paths import expand_remote
-from slurmtui.services.transfers.scan import list_in_bulk
 
 
 class Task(Struct, frozen=True):
@@ -78,8 +77,7 @@ class ResultSources:
         indexes_by_tag = {part.tag: set(part.indexes) for part in parts}
         for pattern in self.results.pull:
             wanted = _tasks_for(pattern, tasks, with_shared)
-            paths = [self._path(pattern, task.part, task.index) for task in wanted if not _is_glob(pattern)]
-            listed, _ = await list_in_bulk(self.cluster.files, paths)
+            listed = await self._listed(pattern, wanted)
             for task in wanted:
                 attempts = [
                     part
@@ -102,6 +100,12 @@ class ResultSources:
                 except PermissionDenied as error:
                     pass_report.problems.append(error.title)
         return {key: list(sources) for key, sources in groups.items()}
+
+    async def _listed(self, pattern: str, tasks: Sequence[Task]) -> Entries:
+        """Returns the entries of the tasks' paths, where one request can serve several."""
+        if _is_glob(pattern) or len(tasks) < 2:
+            return {}
+        return await look_ahead(self.cluster, [self._path(pattern, task.part, task.index) for task in tasks])
 
     async def _candidates(self, pattern: str, task: Task, attempts: Sequence[Part]) -> list[Part]:
         """Returns a task's attempts in which to look for a pattern, the best first, or none to skip it."""
@@ -128,7 +132,7 @@ class ResultSources:
         pattern: str,
         attempts: Sequence[Part],
         index: int | None,
-        listed: Mapping[str, FileEntry],
+        listed: Entries,
         *,
         must_hold_files: bool = False,
     ) -> tuple[Part, list[str]]:
@@ -159,11 +163,19 @@ class ResultSources:
 
     async def logs(self, jobs: Sequence[Job], workdir: str) -> list[str]:
         """Returns the jobs' logs that are in the working directory, which are pulled so it can be emptied."""
-        paths = []
-        for job in {job.id: job for job in jobs if job.start}.values():
-            for stderr in (False, True) if job.stdout != job.stderr or not job.stdout else (False,):
-                with suppress(NotFound):
-                    paths.append((await locate(self.cluster, job, stderr=stderr, search=False)).path)
+        streams = [
+            (job, stderr)
+            for job in {job.id: job for job in jobs if job.start}.values()
+            for stderr in ((False, True) if job.stdout != job.stderr or not job.stdout else (False,))
+        ]
+        likely, paths = [], []
+        with suppress(NotFound):
+            for job, stderr in streams:
+                likely += await likely_paths(self.cluster, job, stderr=stderr)
+        known = await look_ahead(self.cluster, likely)
+        for job, stderr in streams:
+            with suppress(NotFound):
+                paths.append((await locate(self.cluster, job, stderr=stderr, search=False, known=known)).path)
         # The scheduler names the folder by its real path.
         starts = (workdir, (await real_paths(self.cluster, [workdir])).get(workdir, workdir))
         inside = list(

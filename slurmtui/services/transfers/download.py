@@ -122,3 +122,24 @@ class Download(Transfer):
             await write()
             raise
         await write()
+
+
+class SparseDownload(Download):
+    """A download of some files in folders, such as each task's model.pt. Nothing else in them is listed."""
+
+    def __init__(
+        self, cluster: Cluster, origin: str, entries: list[FileEntry], destination: Path, *, overwrite: bool
+    ) -> None:
+        """`entries` have just been looked up. They are named from `origin`, each after its folder."""
+        tops = [posixpath.join(origin, entry.name) for entry in entries if "/" not in entry.name]
+        super().__init__(cluster, tops, destination, overwrite=overwrite)
+        self._entries = entries
+
+    async def _list(self) -> list[FileEntry]:
+        return self._entries
+
+    async def _make_folders(self, modes: dict[str, int]) -> dict[str, str]:
+        """Makes each folder as private as a download into it would, whatever the destination's mode."""
+        return await super()._make_folders(
+            {name: mode & self._destination_mode for name, mode in modes.items()}
+        )

@@ -109,7 +109,7 @@ async def scan(files: Files, sources: Sequence[str], report: TransferReport) -> 
     if failures and not entries:
         raise failures[0]
     report.problems += [failure.title for failure in failures]
-    return await asyncio.to_thread(_mark_recent, entries, began)
+    return await asyncio.to_thread(mark_recent, entries, began)
 
 
 async def folder_modes(files: Files, paths: Sequence[str]) -> dict[str, int]:
@@ -220,7 +220,7 @@ def _split(folder: str, tree: Tree) -> dict[str, Tree]:
     return {posixpath.join(folder, top): Tree(entries, []) for top, entries in below.items()}
 
 
-def _mark_recent(entries: list[FileEntry], began: float) -> list[FileEntry]:
+def mark_recent(entries: list[FileEntry], began: float) -> list[FileEntry]:
     """Marks files that were just written for comparison next time, as SFTP's whole seconds hide an edit."""
     now = time.time()
 

@@ -110,7 +110,7 @@ class Transfer(ABC):
 
     async def _scan(self) -> list[FileEntry]:
         """Returns the entries to copy. It also finds the mode for a destination that has to be made."""
-        entries = await self._wanted(await scan(self._source, self._paths, self.report))
+        entries = await self._wanted(await self._list())
         entries = await asyncio.to_thread(admit, entries, self.report, self._origins)
         tops = [entry.name for entry in entries if "/" not in entry.name and is_folder(entry)]
         own = {name: posixpath.join(self._origins[name], name) for name in tops}
@@ -123,6 +123,10 @@ class Transfer(ABC):
                 for entry in entries
             ]
         )
+
+    async def _list(self) -> list[FileEntry]:
+        """Returns the sources' entries, named as they will arrive, each after its folder."""
+        return await scan(self._source, self._paths, self.report)
 
     async def _wanted(self, entries: list[FileEntry]) -> list[FileEntry]:
         """Returns the sources' entries, less any that the user does not want."""
