@@ -51,7 +51,7 @@ _FIRST_ENTRIES = f'fields=$1; shift; "$@" | {_SWAP} | head -n "$fields" | {_SWAP
 _FIND_NAMED = 'timeout 4 find "$@" 2>/dev/null | head -c 200000'
 # Leaves only the complaints after which a file may be there.
 _STAT_MANY = """{ { find -H "$@" 2>&1 >&3; [ $? -le 1 ] || echo 'find was ended'; } |
-    sed -e '/: No such file or directory$/d' -e '/: Not a directory$/d' >&2; } 3>&1
+    sed -e '/: No such file or directory$/d' -e '/: Not a directory$/d' -e '/symbolic links$/d' >&2; } 3>&1
 """
 _PATHS_AT_ONCE = 500
 
