@@ -9,6 +9,7 @@ from pathlib import Path
 
 from slurmtui.api.dicts import as_list, as_toml, errors_about_dicts, plain
 from slurmtui.api.records import RemoteScript, ScriptText
+from slurmtui.config.job_sweep import with_quoted
 from slurmtui.config.load import checked_cluster, find_config
 from slurmtui.config.paths import local_path
 from slurmtui.config.schema import Config
@@ -79,6 +80,7 @@ async def read_request(
             with errors_about_dicts():
                 # A job file's decimals, too, are read as text.
                 spec = await spec_from_table(_DESCRIPTION, as_toml(_DESCRIPTION, "", job, repr))
+            spec = with_quoted(spec, _DESCRIPTION, as_toml(_DESCRIPTION, "", job, float))
             return request_for(_DESCRIPTION.name).applied_to(spec)
         case str() if "\n" in job or job.startswith("#!"):
             raise UsageError("A script's text was given as its path", hint="Pass ScriptText(text).")

@@ -56,6 +56,8 @@ class Results:
             key=lambda job: job.task or 0,
         )
         self._ambiguous = _ambiguous(job.parameters or () for job in self.jobs)
+        sweeps = {id(job.sweep): job.sweep.sweep for job in records if job.sweep}
+        self._quoted = {pair for sweep in sweeps.values() for pair in sweep.quoted}
 
     @classmethod
     async def find(cls, workspace: Workspace, named: Sequence[ResolvedJob]) -> "Results":
@@ -147,7 +149,10 @@ class Results:
         return collector
 
     def _typed(self, values: Values) -> Mapping[str, Value]:
-        return {name: text if name in self._ambiguous else natural(text) for name, text in values}
+        return {
+            name: text if name in self._ambiguous or (name, text) in self._quoted else natural(text)
+            for name, text in values
+        }
 
 
 def _ambiguous(tasks: Iterable[Values]) -> set[str]:

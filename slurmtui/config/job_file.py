@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 
 from slurmtui.base.text import closest
 from slurmtui.base.units import parse_duration, parse_size
-from slurmtui.config.job_sweep import WrittenSweep, plain_values, read_sweep
+from slurmtui.config.job_sweep import WrittenSweep, plain_values, read_sweep, with_quoted
 from slurmtui.config.paths import local_path
 from slurmtui.config.schema import JobKey, Schedulers
 from slurmtui.config.toml_file import WrongKey, read_table, refuse_newer, spelled_as, to_schema, wrong_key
@@ -161,7 +161,8 @@ def read_job_table(path: Path, schedulers: Schedulers) -> dict[str, Any]:
 
 
 def load_job_file(path: Path, schedulers: Schedulers) -> JobSpec:
-    return parse_job(path, read_job_table(path, schedulers), schedulers)
+    spec = parse_job(path, read_job_table(path, schedulers), schedulers)
+    return with_quoted(spec, path, read_table(path)) if spec.sweep else spec
 
 
 def parse_job(path: Path, table: dict[str, Any], schedulers: Schedulers) -> JobSpec:

@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from slurmtui.config.toml_file import to_schema, wrong_key
 from slurmtui.model.files import natural_key
-from slurmtui.model.spec import MAX_TASKS, OUT
+from slurmtui.model.spec import MAX_TASKS, OUT, JobSpec
 from slurmtui.model.sweep import Sweep, draw
 
 _Count = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
 _DRAWS = ("uniform", "log_uniform", "integers", "choice")
+_LIKE_A_VALUE = re.compile(r"true|false|-?[0-9][-+.0-9eE]*")
 
 
 def matching(pattern: str, folder: Path) -> Iterator[Path]:
@@ -138,6 +140,22 @@ def read_sweep(path: Path, written: WrittenSweep, root: Path) -> tuple[Sweep, tu
             "Add one such as lr = { uniform = [0, 1] }, or remove it.",
         )
     return _times(trials, Sweep(parameters, tuple(together), written.max_running)), tuple(files)
+
+
+def with_quoted(spec: JobSpec, path: Path, table: dict[str, Any]) -> JobSpec:
+    """Returns the job with its `Sweep.quoted`. `table` is the job's, read with its decimals as numbers."""
+    if not spec.sweep:
+        return spec
+    section = next(value for key, value in table.items() if key.lower() == "sweep")
+    written = to_schema(path, section, WrittenSweep)
+    given = [pair for trial in written.trials or () for pair in trial.items()]
+    for name, values in written.parameters.items():
+        if isinstance(values, dict):
+            source = to_schema(path, values, _Source)
+            values = list(spec.sweep.parameters[name]) if source.files else source.choice or []
+        given += ((name, value) for value in (values if isinstance(values, list) else [values]))
+    quoted = {(name, text) for name, text in given if isinstance(text, str) and _LIKE_A_VALUE.fullmatch(text)}
+    return replace(spec, sweep=replace(spec.sweep, quoted=tuple(sorted(quoted))))
 
 
 def _check_name(path: Path, key: str, name: str) -> None:

@@ -18,6 +18,8 @@ class Sweep(Struct, frozen=True):
     drawn_together: tuple[str, ...] = ()
     """The parameters that change in step, as one parameter would."""
     max_running: int | None = None
+    quoted: Values = ()
+    """The values that look like a number or a bool but were given as text, such as "3.10"."""
 
     @property
     def task_count(self) -> int:

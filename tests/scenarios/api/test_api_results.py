@@ -99,7 +99,7 @@ SWEEP = {
     "command": "sh fit.sh {width} {seed} {out}",
     "code": {"path": "."},
     "resources": {"gpus": 1},
-    "sweep": {"parameters": {"width": [1, 2, 3], "lr": [1e-4], "fast": [True], "seed": [0, 1]}},
+    "sweep": {"parameters": {"width": [1, 2, 3], "lr": [1e-4], "fast": [True], "py": "3.10", "seed": [0, 1]}},
     "results": {"pull": ["{out}"]},
 }
 
@@ -119,7 +119,7 @@ def test_a_run_gives_its_results_through_a_rerun(lab, notebook):
         assert "4 completed, 2 failed" in run._repr_html_()
         tasks = run.tasks()
         assert [task.state for task in tasks] == ["FAILED", *["COMPLETED"] * 4, "FAILED"]
-        assert repr(tasks[3].parameters) == "{'width': 2, 'lr': 0.0001, 'fast': True, 'seed': 1}"
+        assert repr(tasks[3].parameters) == "{'width': 2, 'lr': 0.0001, 'fast': True, 'py': '3.10', 'seed': 1}"
         assert (tasks[3].metrics["loss"], tasks[3].folder, run.tasks(metrics=False)[3].metrics) == (
             20,
             None,
@@ -170,6 +170,8 @@ def test_a_run_gives_its_results_through_a_rerun(lab, notebook):
             "{width} {seed}\n".format(**task.parameters) for task in tasks
         ]
         listed = json.loads((pulled.folder / "tasks.json").read_text())
+        assert {row["py"] for row in (*tasks, *run.ranking("loss"), *run.curves())} == {"3.10"}
+        assert [row["cluster"] for row in listed] == ["box1"] * 3 + ["box2"] * 3
         assert [pulled.folder / row["folder"] for row in listed] == [task.folder for task in tasks]
         assert run.ranking("loss")[0].folder == pulled.folder / "0"
         assert (second := run.pull(timeout=60)).copied == 0 and second.paths == pulled.paths
@@ -179,7 +181,7 @@ def test_a_run_gives_its_results_through_a_rerun(lab, notebook):
 
 
 @pytest.mark.long
-def test_uploads_and_the_results_of_a_job_that_is_no_sweep(lab):
+def test_uploads_and_the_results_of_a_job_that_is_no_sweep(lab, caplog):
     Path("a.txt").write_text("loss=0.5\n")
     work = lab.folder / "work"
     with Client(config=lab.config) as client:
@@ -201,6 +203,10 @@ def test_uploads_and_the_results_of_a_job_that_is_no_sweep(lab):
         with pytest.raises(ActionFailed, match="overwrite=True"):
             job.upload("a.txt", to="in")
         assert job.upload("a.txt", to="in", overwrite=True).copied == 1
+        busy = client.submit({"command": "sleep 600"}, cluster="box1")
+        for copy in (busy.rerun(), busy):
+            copy.cancel()
+        assert "second copy" in caplog.text
         quiet = client.submit({"command": "true"}, cluster="box1")
         quiet.wait(timeout=60)
         assert quiet.tasks()[0].metrics == {}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy
 import pytest
+import tomli_w
 
 from slurmtui.api.arguments import read_config, read_request
 from slurmtui.api.records import ScriptText
@@ -31,6 +32,15 @@ async def test_the_parameters_multiply_the_trials():
     assert await tasks_of(trials=TRIALS) == ["0.1 mlp", "0.3 cnn"]
     with_seeds = await tasks_of(trials=TRIALS, parameters={"seed": range(2)})
     assert with_seeds == ["0.1 mlp 0", "0.1 mlp 1", "0.3 cnn 0", "0.3 cnn 1"]
+
+
+async def test_text_that_looks_like_a_number_is_told_from_one(tmp_path):
+    parameters = {"tag": {"choice": ["1e3"], "count": 1}, "flag": "true", "n": [8, "16", "auto", 3.1]}
+    sweep = {"trials": [{"python": "3.10", "lr": 3.10}], "parameters": parameters}
+    (file := tmp_path / "job.toml").write_text(tomli_w.dumps({"command": "run", "Sweep": sweep}))
+    quoted = (("flag", "true"), ("n", "16"), ("python", "3.10"), ("tag", "1e3"))
+    for job in ({"command": "run", "sweep": sweep}, file):
+        assert (await spec_of(job)).sweep.quoted == quoted
 
 
 async def test_each_trial_gets_every_draw():
