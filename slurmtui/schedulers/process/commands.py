@@ -31,10 +31,11 @@ printf '%s\\0' "${name%%.*}" "$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)"
 
 # mkdir succeeds for only one of two submits that try the same number. The last hundred ids are also kept
 # beside the jobs, where deleting those does not free them. Before any is, a folder that has changed since its
-# newest job was made may have lost newer ones, so a thousand are skipped.
+# newest job was made may have lost newer ones, so a thousand are skipped. Machines that share a home share
+# those ids, or two of their jobs would have one `{out}`.
 _TAKE_AN_ID = """
 umask 077
-ids=$1.ids id=1
+ids=${1%/*}/all.ids id=1
 pass_over() {
   for taken in "$1"/[1-9]*; do
     taken=${taken##*/}
@@ -46,6 +47,7 @@ if [ -d "$1" ]; then
   changed=$(find "$1/." -prune -newer "$1/$((id - 1))/job.json" 2>/dev/null) || changed=perhaps
   [ -z "$changed" ] || [ -n "$(ls "$ids" 2>/dev/null)" ] || id=$((id + 1000))
 fi
+[ -d "$ids" ] || for machine in "${1%/*}"/*; do pass_over "$machine"; done
 pass_over "$ids"
 mkdir -p "$ids" || exit
 while :; do

@@ -151,3 +151,19 @@ async def test_the_form_names_several_boxes_and_offers_those_that_are_up(lab):
         await user.press("y")
         await user.see("big:1", "small:1")
     assert len(lab.json("jobs", "-cbig", "-csmall")) >= 2
+
+
+@pytest.mark.long
+def test_boxes_that_share_a_home_do_not_share_an_out(tmp_path):
+    def named(name):
+        (uname := tmp_path / name / "uname").parent.mkdir()
+        uname.write_text(f"#!/bin/sh\necho {name}\n")
+        uname.chmod(0o755)
+        return {"scheduler": "process", "setup": f"PATH={uname.parent}:$PATH"}
+
+    laptop = Laptop(tmp_path).configure(one=named("one"), two=named("two"))
+    with Client(config=laptop.config) as client:
+        for name in ("one", "two"):
+            job = {"command": f"echo {name} >{{out}}/model", "workdir": tmp_path}
+            client.submit(job, cluster=name).wait(timeout=60)
+    assert sorted(path.read_text() for path in tmp_path.glob("out/*/model")) == ["one\n", "two\n"]
