@@ -10,7 +10,7 @@ from slurmtui.base.text import first_few, printable
 from slurmtui.cli.logs import LogPrinter
 from slurmtui.cli.output import warn
 from slurmtui.cli.progress import progress_bar, showing_progress, warn_above_bar
-from slurmtui.errors import NotFound
+from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.job import State
 from slurmtui.model.job_report import explain
 from slurmtui.model.submission import SubmitResult
@@ -24,6 +24,8 @@ from slurmtui.services.workspace import Workspace
 
 if TYPE_CHECKING:
     from slurmtui.services.runs.pull import ResultsPull
+
+_LOOK_EVERY = 1
 
 
 class Follower:
@@ -71,11 +73,29 @@ class Follower:
             for resolved in self._resolved_jobs:
                 await self._print_log(resolved)
 
-        async with showing_progress(bar), progress.reporting():
+        async def follow() -> None:
             if self._pulls:
                 await self._pull()
             else:
                 await asyncio.gather(print_logs(), *(waiter.wait() for waiter in waiters))
+
+        async with showing_progress(bar), progress.reporting():
+            following = asyncio.create_task(follow(), name="follow tasks")
+            try:
+                while not (following.done() or self._never_starts):
+                    await asyncio.wait([following], timeout=_LOOK_EVERY)
+            finally:
+                following.cancel()
+                await asyncio.wait([following])
+        if following.cancelled():
+            refs = " ".join(resolved.summary.ref for resolved in self._resolved_jobs)
+            hint = f"They are still queued. Change them, or run: slurmtui cancel {refs}"
+            raise ActionFailed("Stopped following, as none of the tasks can start", hint=hint)
+        following.result()
+
+    @property
+    def _never_starts(self) -> bool:
+        return all(job.never_starts for resolved in self._resolved_jobs for job in resolved.records)
 
     async def _pull(self) -> None:
         await asyncio.gather(

@@ -144,4 +144,4 @@ def _why_waiting(jobs: Sequence[Job]) -> str:
     if not first.never_starts:
         return f"{first.state.capitalize()}, {text}"
     ref = f"{first.cluster}:{first.array_id or first.id}"
-    return f"{text}. This waits for ever unless you change or cancel it: see `slurmtui info {ref}`"
+    return f"{text}. Change or cancel it: see `slurmtui info {ref}`"

@@ -1,6 +1,5 @@
 """What `submit --follow` says of a sweep while it waits."""
 
-import signal
 from contextlib import contextmanager
 
 import pytest
@@ -49,13 +48,14 @@ def test_a_failure_is_told_once_while_the_others_still_run(sandbox, laptop, sche
     assert said.count("(lr=9) failed") == 1 and "3 of 3 ended: 2 completed, 1 failed" in said
 
 
-def test_tasks_that_can_never_start_are_told(sandbox, laptop):
+@pytest.mark.parametrize("results", [RESULTS, ""], ids=["results", "logs"])
+def test_a_sweep_that_can_never_start_is_told_and_left_queued(sandbox, laptop, results):
     laptop.configure("alpha")
-    with following(laptop, SWEEP + RESULTS, "--", "--time=9-0") as process:
+    with following(laptop, SWEEP + results, "--", "--time=9-0") as process:
         ref = process.stdout.readline().strip()
         said = read_until(process, "0 of 3 ended: 3 pending", "3 tasks on alpha: will never start")
         print(said)
         assert f"slurmtui info {ref}" in said
-        process.send_signal(signal.SIGINT)
-        assert process.wait() == 130
+        assert f"slurmtui cancel {ref}\n" in process.stderr.read() and process.wait() == 1
+    assert laptop.run("status", ref).stdout == "PENDING\n"
     laptop.run("cancel", ref, "--yes")
