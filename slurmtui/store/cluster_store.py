@@ -82,6 +82,10 @@ class Tables:
         rows = self._rows("id = ?", parent_id) + self._rows("family = ? AND family != id", parent_id)
         return [row.job for row in rows]
 
+    def parent_ids(self) -> set[str]:
+        query = "SELECT DISTINCT family FROM jobs WHERE cluster = ?"
+        return {parent_id for (parent_id,) in self._execute(query, (self._number,))}
+
     def as_last_polled(self, row: StoredJob) -> Job:
         """Returns the job with its times as of the last poll. A row is not rewritten just for those."""
         job = row.job
@@ -297,6 +301,10 @@ class ClusterStore:
             yield page
             if page.coverage is not None:
                 return
+
+    async def parent_ids(self) -> set[str]:
+        """Returns the ids of the stored jobs and arrays."""
+        return await self._read(Tables.parent_ids) or set()
 
     async def load_by_parent(self, parent_ids: Collection[str]) -> list[Job]:
         """Returns every record of these jobs, arrays and heterogeneous jobs."""

@@ -13,6 +13,8 @@ from slurmtui.base.backoff import backoff
 from slurmtui.base.cooperative import in_batches, yield_to_ui
 from slurmtui.errors import ConnectionLost, SlurmtuiError
 from slurmtui.model.coverage import Coverage
+from slurmtui.model.job import Job
+from slurmtui.model.job_id import parent_id_of
 from slurmtui.schedulers.base import HistoryDown, Listing, NoHistory, WindowTooWide
 from slurmtui.schedulers.capabilities import History, SlowHistory
 from slurmtui.services.cluster import Cluster
@@ -210,6 +212,22 @@ class HistoryReader:
                 return
         self._cache.asked_about(job_ids, now)
         await self._enter(listing, now)
+
+    async def drop_removed(self) -> None:
+        """Drops the finished jobs that another slurmtui has forgotten, if the scheduler has none of them."""
+        stored = await self._store.parent_ids()
+        missing: dict[str, Job] = {}
+        async for batch in in_batches(self._cache.jobs):
+            ended = {parent_id_of(job.id): job for job in batch if not job.active}
+            missing |= {parent_id: ended[parent_id] for parent_id in ended.keys() - stored}
+        if not (self._history and missing):
+            return
+        with suppress(SlurmtuiError):
+            listing = await self._history.look_up_history(list(missing))
+            kept = missing.keys() if listing.notes else {parent_id_of(job.id) for job in listing.jobs}
+            async with self.entering:
+                for parent_id in missing.keys() - kept:
+                    self._cache.forget(replace(missing[parent_id], id=parent_id))
 
     def _gap(self, window: int, below: float) -> tuple[float, float] | None:
         now = time.time()

@@ -7,7 +7,9 @@ from contextlib import suppress
 
 from slurmtui.base.cooperative import yield_to_ui
 from slurmtui.errors import ConnectionLost
+from slurmtui.model.change import Verb
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.jobs.actions import forgets
 from slurmtui.services.jobs.cache import JobCache
 from slurmtui.services.jobs.history import HistoryReader
 from slurmtui.services.jobs.schedule import wait_at_most
@@ -128,6 +130,8 @@ class HistoryPoller:
         except ConnectionLost:
             self._read_at = -math.inf
         else:
+            if Verb.REMOVE in self._cluster.scheduler.verbs and forgets(self._cluster, Verb.REMOVE):
+                await self._reader.drop_removed()
             self.loading = False
             self.changed.set()
 

@@ -65,6 +65,17 @@ async def test_a_run_goes_whole_in_the_app_and_the_command_says_what_stays(box):
         await user.see("2 removed", "No jobs")
 
 
+async def test_an_open_app_drops_what_a_command_removed(box):
+    gone = [submit(box, "true", "--job-name=gone", *options) for options in ([], ["--array=0-2"])]
+    box.run("wait", *gone, submit(box, "true", "--job-name=stays"))
+    async with box.app() as user:
+        await user.see("5 done")
+        box.run("rm", *gone, "--yes")
+        await user.press("r")
+        await user.see("1 done", "stays")
+        await user.see_no("gone")
+
+
 def test_a_job_is_not_forgotten_before_its_results_are_pulled(box):
     text = f'command = "date >{{out}}/r"\nworkdir = "{box.folder}"\n[results]\npull = ["{{out}}"]'
     ref = box.run("submit", box.file("job.toml", text)).stdout.strip()
