@@ -119,7 +119,9 @@ def test_a_run_gives_its_results_through_a_rerun(lab, notebook):
         assert "4 completed, 2 failed" in run._repr_html_()
         tasks = run.tasks()
         assert [task.state for task in tasks] == ["FAILED", *["COMPLETED"] * 4, "FAILED"]
-        assert repr(tasks[3].parameters) == "{'width': 2, 'lr': 0.0001, 'fast': True, 'py': '3.10', 'seed': 1}"
+        assert (
+            repr(tasks[3].parameters) == "{'width': 2, 'lr': 0.0001, 'fast': True, 'py': '3.10', 'seed': 1}"
+        )
         assert (tasks[3].metrics["loss"], tasks[3].folder, run.tasks(metrics=False)[3].metrics) == (
             20,
             None,

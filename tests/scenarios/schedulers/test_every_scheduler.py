@@ -59,6 +59,14 @@ def test_one_job_file_runs_a_sweep_on_each(four):
             assert sorted(pulled.values()) == expected, ref
 
 
+@pytest.mark.parametrize("name", ["box", "cell"])
+def test_files_go_up_and_down_with_no_job(four, name):
+    four.run("put", f"{name}:~/data of {name}", four.file("a.csv", "1"))
+    assert [entry["name"] for entry in four.json("ls", f"{name}:~/data of {name}")] == ["a.csv"]
+    four.run("get", f"{name}:~/data of {name}/a.csv", "-o", "got")
+    assert files_under(four.folder / "got") == {"a.csv": b"1"}
+
+
 async def test_all_four_in_one_grid_with_a_log_followed_and_a_job_cancelled_on_each(four, team):
     refs = {}
     async with four.workspace() as workspace:
