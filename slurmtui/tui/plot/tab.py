@@ -6,8 +6,7 @@ The app's start imports this, so all that reads or draws is imported when it is 
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar
 
 from rich.segment import Segment
 from rich.style import Style
@@ -20,13 +19,13 @@ from textual.strip import Strip
 from slurmtui.config.keys import Scope
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
-from slurmtui.model.job_id import in_array, parent_id_of, split_id
+from slurmtui.model.job_id import split_id
 from slurmtui.model.run import job_folder
-from slurmtui.services.jobs.arrays import joined_id
 from slurmtui.services.jobs.schedule import wait_at_most
 from slurmtui.services.workspace import Workspace
 from slurmtui.tui.keys import Hints, bindings, key_labels
 from slurmtui.tui.pane import CaptionChanged, Selection
+from slurmtui.tui.plot.compared import ComparedJobs, RankedRuns
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.widgets.lines import LineView
 
@@ -41,15 +40,6 @@ _MIN_PAUSE, _PAUSE_PER_SECOND_DRAWN = 0.3, 4
 _WAIT_FOR_NEW_TASKS = 2
 _MAX_CACHED = 3
 _CURVES, _RANKED, _REVERSED = range(3)
-
-
-class _Runs(NamedTuple):
-    """The latest attempt at each task of the runs that are ranked."""
-
-    refs: list[str]
-    """What was looked up."""
-    by_job: list[list[Job]]
-    notes: list[str]
 
 
 class PlotTab(LineView):
@@ -70,10 +60,7 @@ class PlotTab(LineView):
         super().__init__()
         self.collector: MetricsCollector | None = None
         self._workspace = workspace
-        self._tasks_beside = tasks_beside
-        self._selection: Selection | None = None
-        self._runs: _Runs | None = None
-        """None until they are ranked."""
+        self._compared = ComparedJobs(tasks_beside)
         self._selection_key: object = None
         self._sources: dict[str, Source] = {}
         """The chosen sources by job name, since another run of the same thing writes to the same place."""
@@ -108,13 +95,13 @@ class PlotTab(LineView):
 
     @property
     def caption(self) -> tuple[str, str]:
-        if (collector := self.collector) is None or self._selection is None:
+        if (collector := self.collector) is None or (selection := self._compared.selection) is None:
             return "", ""
         readings, count = collector.readers, len(collector.readers)
         is_live = any(reading.job.active and reading.file and not reading.problem for reading in readings)
         once_read = "following" if is_live else ""
         state = f"reading {collector.progress:.0%}" if collector.progress < 1 else once_read
-        many = f"{count:,} marked" if self._selection.marked else f"{count:,} tasks" if count > 1 else ""
+        many = f"{count:,} marked" if selection.marked else f"{count:,} tasks" if count > 1 else ""
         path = self.path.removeprefix(f"{readings[0].job.workdir}/") if self.path else collector.source.file
         return path or "", " · ".join(filter(None, (many, state)))
 
@@ -123,40 +110,16 @@ class PlotTab(LineView):
         readings = self.collector.readers if self.collector else []
         return readings[0].file.path if len(readings) == 1 and readings[0].file else None
 
-    @property
-    def _jobs(self) -> Sequence[Job]:
-        selection = self._selection
-        jobs = (selection.marked or selection.records or [selection.writer]) if selection else ()
-        if len(jobs) < 2 and self._runs is None:
-            return jobs
-        from slurmtui.services.metrics.ranking import as_listed_now, without_earlier_attempts
-
-        if self._runs is None:
-            return without_earlier_attempts(jobs)
-        tasks = (as_listed_now(own, self._tasks_beside(own[0]) or jobs) for own in self._runs.by_job)
-        return [*(job for job in jobs if not job.run), *chain.from_iterable(tasks)]
-
-    @property
-    def _run_refs(self) -> list[str]:
-        """The refs of the compared jobs that are in a run, or of their marked tasks. Empty under a filter."""
-        selection = self._selection
-        if selection is None or (selection.unfiltered and not selection.marked):
-            return []
-        ids: dict[str, list[str]] = {}
-        for job in selection.marked or selection.records:
-            if job.run:
-                ids.setdefault(f"{job.cluster}:{parent_id_of(job.id)}", []).append(job.id)
-        in_part = selection.marked_in_part
-        return [joined_id(ref, own) if in_part and in_array(own[0]) else ref for ref, own in ids.items()]
-
     def show_job(self, selection: Selection | None) -> None:
-        self._selection = selection
+        self._compared.selection = selection
         selection_key: object = selection and (selection.job.ref, selection.job.workdir)
         if selection and selection.marked:
             # An array's records change as its tasks start, and the cursor does not matter.
             selection_key = frozenset((job.cluster, split_id(job.id)[0]) for job in selection.marked)
-        if self._runs and (selection_key != self._selection_key or self._runs.refs != self._run_refs):
-            self._runs = None
+        if self._compared.runs and (
+            selection_key != self._selection_key or self._compared.runs.refs != self._compared.run_refs
+        ):
+            self._compared.runs = None
             self._outdated.set()
         if selection_key != self._selection_key:
             self._selection_key, self._mode, self._lacking, self._saves_once_read = (
@@ -167,7 +130,7 @@ class PlotTab(LineView):
             )
             self._open()
         elif self.collector:
-            self.collector.update_jobs(self._jobs)
+            self.collector.update_jobs(self._compared.jobs)
             if (lacking := str(self._why_only_a_part())) != self._lacking:
                 self._lacking = lacking
                 self._outdated.set()
@@ -175,7 +138,7 @@ class PlotTab(LineView):
     def reload(self) -> None:
         if self.collector:
             self.collector.retry()
-            self._runs = None
+            self._compared.runs = None
             self._redraw()
 
     def on_resize(self) -> None:
@@ -251,8 +214,8 @@ class PlotTab(LineView):
                 self._sources |= dict.fromkeys((job.name for job in jobs), source)
                 self._open()
 
-        if self._selection and self.collector:
-            self.run_worker(ask(self._selection, self.collector.source, self._jobs))
+        if self._compared.selection and self.collector:
+            self.run_worker(ask(self._compared.selection, self.collector.source, self._compared.jobs))
 
     def action_export_metrics(self) -> None:
         from slurmtui.services.metrics.compare import merged_rows, ranking_rows
@@ -285,7 +248,7 @@ class PlotTab(LineView):
         self.workers.cancel_group(self, "plot")
         self.collector = None
         self.move(-self.virtual_size.height)
-        if jobs := self._jobs:
+        if jobs := self._compared.jobs:
             from slurmtui.services.metrics.collector import MOST_JOBS, MetricsCollector
             from slurmtui.services.metrics.reader import Source
 
@@ -359,16 +322,16 @@ class PlotTab(LineView):
         from slurmtui.services.jobs.lookup import all_found, find_jobs
         from slurmtui.services.metrics.ranking import latest_of_each_task
 
-        if not (self._mode and self._runs is None and (refs := self._run_refs)):
+        if not (self._mode and self._compared.runs is None and (refs := self._compared.run_refs)):
             return False
         self._show([], "Looking up every task of the run")
         found = await latest_of_each_task(self._workspace, all_found(await find_jobs(self._workspace, refs)))
-        if refs != self._run_refs or self.collector is None:
+        if refs != self._compared.run_refs or self.collector is None:
             return False
-        self._runs = _Runs(refs, *found)
-        if not self._runs.notes:
-            self.collector.update_jobs(self._jobs)
-        return bool(self._runs.notes)
+        self._compared.runs = RankedRuns(refs, *found)
+        if not self._compared.runs.notes:
+            self.collector.update_jobs(self._compared.jobs)
+        return bool(self._compared.runs.notes)
 
     def _scene(self, collector: "MetricsCollector", names: Sequence[str]) -> "Scene":
         from slurmtui.services.metrics.compare import higher_is_better
@@ -376,13 +339,7 @@ class PlotTab(LineView):
         from slurmtui.tui.plot.chart import Scene
 
         shown, notes = self._shown(names), collector.notes
-        if (selection := self._selection) and selection.marked_in_part:
-            notes.append("Only the marked tasks")
-        elif selection and selection.unfiltered and not selection.marked:
-            notes.append(f"Only the tasks that match the filter, of {selection.unfiltered.total():,}")
-        elif part := self._why_only_a_part():
-            notes.append(part.title)
-        notes += self._runs.notes if self._runs else []
+        notes += self._compared.notes(is_ranked=bool(self._mode))
         if self._mode:
             notes += tasks_without(collector, shown[0])
         return Scene(
@@ -403,23 +360,7 @@ class PlotTab(LineView):
         return self._why_only_a_part() or why_not_ranked(collector, metric)
 
     def _why_only_a_part(self) -> SlurmtuiError | None:
-        """Returns the reason that tasks are missing from the comparison, if any are.
-
-        Tasks that were marked one by one are meant to be compared among themselves.
-        """
-        from slurmtui.services.metrics.ranking import why_only_a_part
-
-        if self._mode and self._runs is None and self._run_refs:
-            return SlurmtuiError("Not every task of the run has been found")
-        if (selection := self._selection) is None or selection.marked_in_part:
-            return None
-        if self._runs:
-            # The tasks of those runs were looked up, and are all there.
-            return why_only_a_part([job for job in self._jobs if not job.run], selection.listed_since)
-        if selection.marked:
-            return why_only_a_part(self._jobs, selection.listed_since)
-        task_count = selection.unfiltered.total() if selection.unfiltered else None
-        return why_only_a_part(selection.records, selection.listed_since, task_count)
+        return self._compared.why_only_a_part(is_ranked=bool(self._mode))
 
     def _show(self, lines: "list[Line]", placeholder: str = "", rows: "Sequence[RankedGroup]" = ()) -> None:
         # The cursor stays on its configuration as the ranks change, unless it is on the winner.
