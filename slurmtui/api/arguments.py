@@ -19,7 +19,7 @@ from slurmtui.model.spec import JobSpec, Script, file_safe
 from slurmtui.model.submission import NotABatchScript
 from slurmtui.services.submit.job_source import check_script, checked_script, spec_from_table
 from slurmtui.services.submit.request import PlanRequest
-from slurmtui.services.submit.submitter import SubmitRequest
+from slurmtui.services.submit.submit_request import SubmitRequest
 from slurmtui.services.workspace import config_from_table, load_config
 
 LocalPath = str | os.PathLike[str]

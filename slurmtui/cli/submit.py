@@ -63,7 +63,7 @@ def submit(
     With -c repeated, a sweep is split across those clusters.
     """
     from slurmtui.services.submit.plan import plan
-    from slurmtui.services.submit.submitter import SubmitRequest
+    from slurmtui.services.submit.submit_request import SubmitRequest
 
     file, native_options = (
         (remote, file_and_options) if remote else (next(iter(file_and_options), None), file_and_options[1:])

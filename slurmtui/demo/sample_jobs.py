@@ -10,7 +10,8 @@ from slurmtui.demo.layout import Layout
 from slurmtui.model.job import State
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Snapshot
 from slurmtui.services.jobs.lookup import take_snapshot
-from slurmtui.services.submit.submitter import SubmitRequest, Submitter
+from slurmtui.services.submit.submit_request import SubmitRequest
+from slurmtui.services.submit.submitter import Submitter
 from slurmtui.services.workspace import Workspace
 
 _LONGEST_WAIT = 30

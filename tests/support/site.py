@@ -26,7 +26,8 @@ from slurmtui.model.job import State
 from slurmtui.services.jobs.actions import act
 from slurmtui.services.jobs.lookup import describe, take_snapshot
 from slurmtui.services.logs.stream import LogStream
-from slurmtui.services.submit.submitter import SubmitRequest, Submitter
+from slurmtui.services.submit.submit_request import SubmitRequest
+from slurmtui.services.submit.submitter import Submitter
 from tests.support.dialects import SBATCH, Lack
 from tests.support.laptop import Laptop
 from tests.support.twins import FOLDER

@@ -12,7 +12,7 @@ from slurmtui.base.units import parse_duration, parse_size
 from slurmtui.errors import WrongOption
 from slurmtui.schedulers.sbatch.options import full_name, takes_a_value
 from slurmtui.services.submit.plan import plan
-from slurmtui.services.submit.submitter import SubmitRequest
+from slurmtui.services.submit.submit_request import SubmitRequest
 from tests.integration.slurm.rig import connected
 from tests.sandbox import wait_until
 from tests.sandbox.release import slurm_release

@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from slurmtui.services.runs import code as code_module
-from slurmtui.services.submit.submitter import SubmitRequest, Submitter
+from slurmtui.services.submit.submit_request import SubmitRequest
+from slurmtui.services.submit.submitter import Submitter
 from tests.scenarios.runs.test_code import write
 
 NAMES = ("a.py", "-rf", "it's $(x) *", "caf\udce9", "pkg/deep/b.py", "private/c", "run.sh", "d", "e", "f")

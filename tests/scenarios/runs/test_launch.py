@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import slurmtui
-from slurmtui.services.submit.submitter import SubmitRequest
+from slurmtui.services.submit.submit_request import SubmitRequest
 from tests.sandbox import wait_until
 from tests.scenarios.runs.test_code import git, write
 from tests.support.site import kinds, open_site, submit

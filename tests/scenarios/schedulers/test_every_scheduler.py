@@ -8,7 +8,7 @@ import pytest
 
 from slurmtui.model.job import State
 from slurmtui.services.jobs.lookup import describe
-from slurmtui.services.submit.submitter import SubmitRequest
+from slurmtui.services.submit.submit_request import SubmitRequest
 from tests.sandbox.gridengine import ALIAS
 from tests.support.site import submit
 from tests.support.twins import files_under

@@ -11,7 +11,7 @@ from slurmtui.model.job import State
 from slurmtui.model.spec import Resources
 from slurmtui.schedulers.registry import detect_scheduler
 from slurmtui.services.jobs.lookup import take_snapshot
-from slurmtui.services.submit.submitter import SubmitRequest
+from slurmtui.services.submit.submit_request import SubmitRequest
 from tests.sandbox import wait_until
 from tests.sandbox.gridengine import ALIAS, HOST
 from tests.support.driver import eventually

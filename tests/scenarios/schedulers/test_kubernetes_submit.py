@@ -11,7 +11,8 @@ from slurmtui import AsyncClient, NotFound, State
 from slurmtui.errors import Uncertain
 from slurmtui.schedulers.kubernetes.manifest import to_yaml
 from slurmtui.schedulers.kubernetes.volumes import RELAYED_LOGS
-from slurmtui.services.submit.submitter import SubmitRequest, Submitter
+from slurmtui.services.submit.submit_request import SubmitRequest
+from slurmtui.services.submit.submitter import Submitter
 from tests.sandbox.kubernetes import GPU_TYPE
 from tests.support.kubernetes_site import DATA
 from tests.support.twins import files_under

@@ -11,7 +11,7 @@ from slurmtui.errors import ConnectionLost, SlurmtuiError, Uncertain, Unreachabl
 from slurmtui.model.submission import SubmitResult
 from slurmtui.schedulers import submit_once
 from slurmtui.services.jobs.lookup import take_snapshot
-from slurmtui.services.submit.submitter import SubmitRequest
+from slurmtui.services.submit.submit_request import SubmitRequest
 from tests.sandbox import Sandbox
 from tests.support.driver import eventually
 from tests.support.laptop import Laptop
