@@ -262,7 +262,7 @@ async def test_help_follows_the_focus_the_palette_acts_and_any_size_will_do(lapt
             await user.press("escape")
         await user.press("escape", "ctrl+p")
         await user.type("unfold")
-        await user.see("show an array's tasks")
+        await user.see("show a run's tasks")
         await user.press("enter")
         await user.see(f"{sweep}_2")
         for size in ((1, 1), (20, 6), (300, 90), (60, 12)):
