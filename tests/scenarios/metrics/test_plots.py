@@ -329,5 +329,6 @@ def test_the_apps_start_loads_nothing_for_plots():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert sorted(name for name in loaded if re.search("plot|metrics", name)) == [
         "slurmtui.tui.plot",
+        "slurmtui.tui.plot.compared",
         "slurmtui.tui.plot.tab",
     ]
