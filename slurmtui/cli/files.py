@@ -10,13 +10,15 @@ import click
 from slurmtui.base.text import printable
 from slurmtui.base.units import format_time
 from slurmtui.cli.invocation import cluster_option, finish, json_option, run
-from slurmtui.cli.output import print_json, print_path, print_table, warn
+from slurmtui.cli.output import print_json, print_notes, print_path, print_table, warn
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.files import FileEntry, FileKind
+from slurmtui.model.job import Job
 from slurmtui.model.job_report import iso_time
 from slurmtui.model.transfer import TransferReport
 
 if TYPE_CHECKING:
+    from slurmtui.services.cluster import Cluster
     from slurmtui.services.transfers.download import Download
     from slurmtui.services.transfers.transfer import Transfer
     from slurmtui.services.workspace import Workspace
@@ -44,6 +46,7 @@ def ls(job: str, path: str, as_data: bool) -> None:
             cluster, folder = await find_location(workspace, *location)
             return await list_path(cluster, absolute_path(cluster, path, folder))
         resolved = await find_job(workspace, job)
+        await _note_later_attempt(resolved.cluster, resolved.summary)
         return await list_path(resolved.cluster, await filled_path(resolved.cluster, resolved.summary, path))
 
     entries = run(work)
@@ -53,6 +56,14 @@ def ls(job: str, path: str, as_data: bool) -> None:
         print_table(
             [(entry.shown_size.rjust(9), format_time(entry.modified), entry.label) for entry in entries]
         )
+
+
+async def _note_later_attempt(cluster: "Cluster", job: Job) -> None:
+    """Says so if these are the files of an attempt that no longer counts."""
+    if job.run:
+        from slurmtui.services.runs.attempts import later_attempt
+
+        print_notes(await later_attempt(cluster, job))
 
 
 def _as_json(entry: FileEntry) -> dict[str, object]:
@@ -93,6 +104,7 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
             usual = destination_for(download_dir, cluster, None, common_folder(sources))
         else:
             cluster, summary = await locate_job(workspace, job, paths)
+            await _note_later_attempt(cluster, summary)
             sources = await _asking_about_home(locate_sources(cluster, summary, paths))
             usual = await default_folder(download_dir, cluster, summary, paths)
         from slurmtui.services.transfers.download import Download

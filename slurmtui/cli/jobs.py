@@ -105,28 +105,35 @@ def info(job: str, as_data: bool) -> None:
     from slurmtui.model.launch import Launch
     from slurmtui.services.explain import explain_job
     from slurmtui.services.jobs.lookup import Need, ResolvedJob, find_job
-    from slurmtui.services.runs.attempts import attempt_history, rest_of_sweeps
+    from slurmtui.services.runs.attempts import attempt_history, rest_of_sweeps, run_outcome
     from slurmtui.services.runs.launch import find_launch
 
-    async def work(workspace: "Workspace") -> tuple[ResolvedJob, Explanation, Launch, list[Job]]:
+    async def work(
+        workspace: "Workspace",
+    ) -> tuple[ResolvedJob, Explanation, Launch, list[Job], tuple[State, str]]:
         resolved = await find_job(workspace, job, Need.FIGURES)
         why, notes = await explain_job(resolved)
         launch, missing = await find_launch(workspace, resolved)
         attempts, lost = await attempt_history(workspace, resolved)
         notes = tuple(dict.fromkeys((*notes, *missing, *lost)))
         print_notes([*notes, *await rest_of_sweeps(workspace, [resolved.summary])])
-        return resolved, why, launch, attempts
+        return resolved, why, launch, attempts, await run_outcome(workspace, resolved)
 
-    resolved, why, launch, attempts = run(work)
+    resolved, why, launch, attempts, (run_state, of_its_run) = run(work)
     found = resolved.summary
     if as_data:
-        history = restarts_json(found, attempts) | {"attempts": attempts_json(attempts)}
+        history = restarts_json(found, attempts) | {
+            "attempts": attempts_json(attempts),
+            "run_state": run_state,
+        }
         print_json(as_json(found) | why.as_json() | launch.as_json() | history)
         return
     print_data(headline(found, why.headline, resolved.tasks))
     fix = [f"`slurmtui mend {found.ref}`: {why.fix.wording('this job')}"] if why.fix else []
     for text in (*why.lines, *fix):
         print_data(f"  {text}")
+    if of_its_run:
+        print_data(of_its_run)
     groups = attempts_sections(attempts) + sections(found, resolved.cluster.home, why.events, launch)
     width = max(len(label) for _, rows in groups for label, _ in rows)
     for title, rows in groups:

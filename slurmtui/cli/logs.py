@@ -7,7 +7,7 @@ import click
 
 from slurmtui.base.text import printable
 from slurmtui.cli.invocation import cluster_option, run
-from slurmtui.cli.output import print_bytes, warn
+from slurmtui.cli.output import print_bytes, print_notes, warn
 from slurmtui.errors import UsageError
 from slurmtui.model.job import Job
 from slurmtui.services.logs.screen import Tokenizer, replace_invalid_bytes
@@ -61,12 +61,14 @@ def logs(job: str, follow: bool, stderr: bool, lines: int | None, log_file: str 
     from slurmtui.services.jobs.lookup import Need, find_job
     from slurmtui.services.jobs.wait import find_through_outages
     from slurmtui.services.logs.locate import pick
+    from slurmtui.services.runs.attempts import later_attempt
 
     async def work(workspace: "Workspace") -> None:
         if follow:
             (resolved,) = await find_through_outages(workspace, [job], Need.TASKS, warn)
         else:
             resolved = await find_job(workspace, job)
+        print_notes(await later_attempt(resolved.cluster, resolved.summary))
         if log_file and len(resolved.records) > 1:
             raise UsageError(f"Each task of {job} has its own log", hint="Name one task, such as 48190_7.")
         if log_file:

@@ -106,8 +106,8 @@ def summarise(job_id: str, records: Sequence[Job], counts: Counter[State] | None
     if len(records) == 1 and first.id == job_id:
         return first
 
-    def over(combine: Callable[[list[int]], int], field: str) -> int | None:
-        known = [value for value in map(attrgetter(field), records) if value is not None]
+    def over(combine: Callable[[list[int]], int], field: str, among: Sequence[Job] = records) -> int | None:
+        known = [value for value in map(attrgetter(field), among) if value is not None]
         return combine(known) if known else None
 
     if len(records) == 1:
@@ -115,6 +115,8 @@ def summarise(job_id: str, records: Sequence[Job], counts: Counter[State] | None
     state = combined_state(records)
     representative = next(job for job in records if job.state is state)
     active = any(job.active for job in records)
+    # What is left of the time limit is a matter of the tasks that still run.
+    timed = [job for job in records if job.state is state] if state is State.RUNNING else records
     shared = {
         field: None
         for field in ("node_list", "stdout", "stderr", "parameters")
@@ -133,7 +135,7 @@ def summarise(job_id: str, records: Sequence[Job], counts: Counter[State] | None
         submit=over(min, "submit"),
         start=over(min, "start"),
         end=None if active else over(max, "end"),
-        elapsed=over(max, "elapsed"),
+        elapsed=over(max, "elapsed", timed),
         cpu_time=over(sum, "cpu_time"),
         consumed_energy=over(sum, "consumed_energy"),
         **shared,

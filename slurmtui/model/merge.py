@@ -203,7 +203,7 @@ def merge_listings(live: Sequence[Job], past: Iterable[Job]) -> list[Job]:
     """Returns one record for each id, from the queue's and from those that accounting gave just before."""
     parts = {job.raw_id: job for job in live if is_heterogeneous(job.id)}
     accounted = {job.id: job for job in (as_part(parts.get(record.id), record) for record in past)}
-    live = _with_requeued_apart(live, accounted.values())
+    live = with_requeued_apart(live, accounted.values())
     jobs = [
         merge_accounting(job, record, is_queued=True) if (record := accounted.pop(job.id, None)) else job
         for job in live
@@ -213,7 +213,7 @@ def merge_listings(live: Sequence[Job], past: Iterable[Job]) -> list[Job]:
     return jobs + [left for job in rest if (left := after_leaving_queue(job) if job.active else job)]
 
 
-def _with_requeued_apart(live: Sequence[Job], past: Iterable[Job]) -> list[Job]:
+def with_requeued_apart(live: Iterable[Job], past: Iterable[Job]) -> list[Job]:
     """Returns the queue's records, with requeued tasks taken out of their ranges, since those have logs."""
     requeued = [job for job in past if job.restarts and job.state is State.PENDING]
     return [record for job in live for record in _split_off(job, requeued)]

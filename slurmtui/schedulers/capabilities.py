@@ -106,6 +106,10 @@ class Requeues(ABC):
     async def list_attempts(self, job_ids: Sequence[str]) -> Sequence[Job]:
         """Returns every record that has had one of these ids, even those of another job before it."""
 
+    @abstractmethod
+    def max_restarts(self, submission: Submission) -> int:
+        """Returns how often the job requeues itself at its time limit."""
+
 
 # Submitting and cancelling
 

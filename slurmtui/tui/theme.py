@@ -69,6 +69,10 @@ def key_hints(*hints: tuple[str, str]) -> Content:
     return Content("  ").join(line(key, "accent", bold=True) + line(f" {label}") for key, label in hints)
 
 
+PATH_IN_A_DIALOG = 66
+"""The columns that a dialog has beside a short label."""
+
+
 def keep_end(text: str, width: int) -> str:
     """Shortens a text to `width` by cutting its beginning, which in a path says least."""
     text = printable(text)

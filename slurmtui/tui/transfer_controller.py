@@ -13,6 +13,7 @@ from slurmtui.base.text import counted, first_few
 from slurmtui.base.units import format_size
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
+from slurmtui.model.job_info import shorten_home
 from slurmtui.model.question import attended
 from slurmtui.model.run import job_folder
 from slurmtui.model.transfer import TransferRequest
@@ -22,6 +23,7 @@ from slurmtui.services.transfer_queue import QueuedTransfer, TransferPhase
 from slurmtui.services.transfers.paths import WholeHome, holds_home, holds_home_by_path
 from slurmtui.services.transfers.requests import download_request, pull_request
 from slurmtui.tui.keys import key_labels
+from slurmtui.tui.theme import PATH_IN_A_DIALOG, keep_end
 from slurmtui.tui.toasts import toast, warning_on_error
 
 _LISTED = 3
@@ -106,7 +108,8 @@ class TransferController:
         with warning_on_error(self._owner), attended():
             if out := await own_out(cluster, job):
                 folder = self.folder_for(job)
-                text = f"From  {job.cluster}:{out}\nInto  {folder / posixpath.basename(out)}\n"
+                source = keep_end(f"{job.cluster}:{shorten_home(out, cluster.home)}", PATH_IN_A_DIALOG)
+                text = f"From  {source}\nInto  {folder / posixpath.basename(out)}\n"
                 text += f"Size  {await _size_of(cluster, out)}"
                 self._owner.app.push_screen(
                     ConfirmLater(f"Download the output of {job.ref}", text, "Download", "Not now"),
@@ -124,7 +127,7 @@ class TransferController:
             toast(self._owner, f"The working directory of {job.ref} is not known", "warning")
             return
         destination = self.folder_for(job)
-        text = f"From  {job.cluster}:{workdir}\nInto  {destination}"
+        text = f"From  {job.cluster}:{shorten_home(workdir, cluster.home)}\nInto  {destination}"
         start = partial(self.start, cluster, workdir, destination)
         if holds_home_by_path(cluster, workdir):
             self._ask_about_home(job, WholeHome.of(job).title, start)

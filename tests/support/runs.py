@@ -20,6 +20,28 @@ def job_file(laptop, command, tables="", *, pull='"{out}"', top="", files=None):
     return folder / "job.toml"
 
 
+# Of its 40 tasks, 14 crash at a loss of 1.59: those of widths 2, 5, 8, 11, 14, 17 and 20.
+_BUG = "$(($1 % 3)) = 2"
+_TRAIN = f"""echo step=1 loss=1.59
+if [ {_BUG} ]; then echo "ValueError: bad shape" >&2; exit 1; fi
+[ $1 != 4 ] || echo step=2 loss=0.1
+echo step=3 loss=0.$((27 + ($1 > 8 ? 4 * $1 - 33 : 40 - 5 * $1)))
+echo $1 > "$3/score"; echo "weights $1 $2" > "$3/model.ckpt"
+"""
+
+
+def buggy_sweep(laptop):
+    """Returns the job file, and a function that gives the training script another bug, or none.
+
+    Width 8 ends best, with 0.27, and width 4 does best on its way.
+    """
+    tables = f"[sweep.parameters]\nwidth = {list(range(1, 21))}\nseed = [0, 1]"
+    command, files = "sh train.sh {width} {seed} {out}", {"train.sh": _TRAIN}
+    job = job_file(laptop, command, tables, pull='"{out}/score"', top='name = "tune"', files=files)
+    job.write_text(job.read_text().replace("clean_up = true\n", ""))
+    return job, lambda bug="0 = 1": (job.parent / "train.sh").write_text(_TRAIN.replace(_BUG, bug))
+
+
 def files_in(folder):
     return sorted(
         os.path.relpath(os.path.join(parent, name), folder)

@@ -1,5 +1,6 @@
 """`max_restarts`: the lines by which a job requeues itself, so that nobody has to be watching."""
 
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib.resources import files
@@ -36,13 +37,15 @@ def with_restarts(header: list[str], wanted: Resources) -> list[str]:
     ]
 
 
-def restarts_itself(submission: Submission) -> bool:
-    return encode(f"\n{_START} ") in submission.script
+def max_restarts(submission: Submission) -> int:
+    """Returns its `max_restarts`, or 0."""
+    found = re.search(encode(rf"\n{re.escape(_START)} (\d+) "), submission.script)
+    return int(found[1]) if found else 0
 
 
 def check_options(submission: Submission, request: EffectiveRequest) -> None:
     """Raises WrongOption if the job has `max_restarts`, and an option that forbids requeueing."""
-    if restarts_itself(submission) and (forbids := request.options.get("--no-requeue")):
+    if max_restarts(submission) and (forbids := request.options.get("--no-requeue")):
         raise WrongOption(f"max_restarts cannot be used with {forbids.described}", hint="Remove one of them.")
 
 

@@ -110,6 +110,9 @@ class Slurm(
             records += (await self._accounting.list(Lane.ACTION, batch, "--duplicates", seconds=seconds)).jobs
         return records
 
+    def max_restarts(self, submission: Submission) -> int:
+        return restarts.max_restarts(submission)
+
     async def check_history(self) -> None:
         await self._accounting.list(
             Lane.ACTION, *sacct.window(self._host.account.user, 1, 0), seconds=_HISTORY_CHECK_TIMEOUT
@@ -202,7 +205,7 @@ class Slurm(
     async def submit(self, submission: Submission) -> SubmitResult:
         pinned, _ = await self._pinned(submission)
         result = await self._submitter(pinned).submit()
-        if restarts.restarts_itself(submission):
+        if restarts.max_restarts(submission):
             await restarts.require_requeueable(result, self._ask)
         return result
 

@@ -27,6 +27,7 @@ from slurmtui.model.merge import (
     merge_accounting,
     merge_live,
     merge_stored,
+    with_requeued_apart,
     without_duplicates,
 )
 
@@ -78,6 +79,8 @@ class JobCache:
             newest: Iterable[Job] = self._jobs.values()
             if spelled_out := set(filter(self._is_spelled_out, self._other_tasks)):
                 newest = (job for job in newest if job.id not in spelled_out)
+            if requeued := self._requeued_in_ranges():
+                newest = with_requeued_apart(newest, requeued)
             self._published = tuple(chain(newest, *self._earlier.values(), *self._other_tasks.values()))
         return self._published
 
@@ -159,6 +162,7 @@ class JobCache:
                 if array := past.array_id:
                     self._active_in_history.setdefault(array, {})[past.id] = past
                     self._changed_arrays.add(array)
+                    self._published = None if past.restarts else self._published
                 self._enter_command(past)
                 # It may be newer than our last look at the queue. The next look decides.
                 if past.id not in self._jobs and not is_task_group(past.id):
@@ -301,6 +305,21 @@ class JobCache:
             del self._folded[task.id]
             if not self._is_queued(task):
                 self._lookups[task.id] = (0, 0)
+
+    def _requeued_in_ranges(self) -> list[Job]:
+        """Returns the tasks that have run and are back in a waiting range, as accounting lists them."""
+        tasks = {
+            task.id: replace(task, state=State.PENDING, restarts=(task.restarts or 0) + 1)
+            for task in self._folded.values()
+            if task.start
+        }
+        for array in self._waiting:
+            tasks |= {
+                task.id: task
+                for task in self.active_in_history(array)
+                if task.restarts and task.state is State.PENDING and task.id not in tasks
+            }
+        return [task for task in tasks.values() if task.id not in self._jobs]
 
     def _is_folded(self, job: Job) -> bool:
         groups = self._waiting and self._waiting.get(job.array_id or "")

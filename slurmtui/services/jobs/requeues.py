@@ -39,6 +39,15 @@ async def was_requeued(cluster: Cluster, job: Job) -> bool:
     return part is not None and not fits_closely(job, part.sent_between)
 
 
+async def will_restart(cluster: Cluster, job: Job) -> bool:
+    """Whether the job is known to have a restart left for when it reaches its time limit."""
+    if not isinstance(scheduler := cluster.scheduler, Requeues):
+        return False
+    (part,) = await cluster.runs.parts_of([job])
+    submission = part and await cluster.runs.store.submission(part.tag)
+    return bool(submission and (job.restarts or 0) < scheduler.max_restarts(submission))
+
+
 def attempts_before(job: Job, records: Iterable[Job]) -> list[Job]:
     """Returns those of the records with the job's id that are its own earlier attempts, oldest first."""
     found: list[Job] = []

@@ -25,6 +25,7 @@ from slurmtui.services.cluster import Cluster, cluster_of
 from slurmtui.services.explain import sample_evenly
 from slurmtui.services.jobs.expected_tasks import forgotten_tasks
 from slurmtui.services.jobs.lookup import ResolvedJob, describe_connected
+from slurmtui.services.jobs.requeues import will_restart
 from slurmtui.services.notifications import messages
 from slurmtui.services.notifications.dedupe import EventFilter
 from slurmtui.services.notifications.messages import MOST_LOGS, Failed, causes_of, scheduler_causes
@@ -231,9 +232,18 @@ class ArrayEvents:
             await event_filter.report(
                 {f"{stem} start": replace(notification, text=counted(counts.total(), "task"))}
             )
-        near = next((job for array in arrays if (job := array.near_its_limit)), None)
-        if near and event_filter.wants("limit") and await event_filter.unreported([f"{stem} limit"]):
-            await event_filter.report({f"{stem} limit": messages.near_its_limit(near)})
+        await self._report_limit(group, f"{stem} limit")
+
+    async def _report_limit(self, group: ArrayGroup, key: str) -> None:
+        event_filter = group[0].owner.event_filter
+        for part in group if event_filter.wants("limit") else ():
+            near = part.array and part.array.near_its_limit
+            if (
+                near
+                and await event_filter.unreported([key])
+                and not await will_restart(part.owner.cluster, near)
+            ):
+                await event_filter.report({key: messages.near_its_limit(near)})
 
     def _waits_for_outcomes(self, group: ArrayGroup, *, was_seen: bool = True) -> bool:
         now = time.monotonic()

@@ -13,6 +13,7 @@ from slurmtui.model.merge import last_moment
 from slurmtui.model.pool import is_worker
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.poller import Poller
+from slurmtui.services.jobs.requeues import will_restart
 from slurmtui.services.notifications import messages
 from slurmtui.services.notifications.arrays import ArrayEvents
 from slurmtui.services.notifications.dedupe import EventFilter
@@ -133,7 +134,11 @@ class EventDetector:
                 if messages.is_near_its_limit(job, event_filter.limit_warning)
             }
             await event_filter.report(
-                {key: messages.near_its_limit(near[key]) for key in await event_filter.unreported(near)}
+                {
+                    key: messages.near_its_limit(near[key])
+                    for key in await event_filter.unreported(near)
+                    if not await will_restart(self._cluster, near[key])
+                }
             )
 
     async def _move_on(self) -> None:

@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from slurmtui.base.text import counted
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.completeness import as_index_list
-from slurmtui.model.job import Job, State
+from slurmtui.model.job import Job, State, combined_state
 from slurmtui.model.job_id import group_id, in_array, parent_id_of, task_id, task_ranges
+from slurmtui.model.job_report import count_states, format_state_counts
 from slurmtui.model.run import UNTAGGED, Part, Run, SubmitState, latest_attempts
 from slurmtui.model.run_record import ANOTHER_CLUSTER
 from slurmtui.services.cluster import Cluster, cluster_of
@@ -120,6 +121,64 @@ async def attempt_history(
         if job in single and (lost := (job.restarts or 0) - len(earlier.get(job.ref, ()))) > 0:
             notes.append(f"{job.ref} has no record of {counted(lost, 'earlier attempt')}")
     return [attempt for job in jobs for attempt in (*earlier.get(job.ref, ()), job)], notes
+
+
+async def find_whole_sweep(workspace: Workspace, named: ResolvedJob) -> list[ResolvedJob]:
+    """Returns the named array, and the newest whole one for each other share of its sweep.
+
+    It returns the named one alone if any of the others cannot be read.
+    """
+    found = None if in_array(named.job_id) else await _parts_beside(named)
+    if not found or not found[0].share:
+        return [named]
+    own, parts = found
+    sizes = {part.share: part.task_count for part in parts if not part.is_rerun}
+    whole = {
+        part.share: part
+        for part in parts
+        if part.sent is SubmitState.ACCEPTED and part.task_count == sizes.get(part.share)
+    }
+    others = [part for share, part in whole.items() if share != own.share]
+    if own.task_count != sizes.get(own.share) or whole.keys() != sizes.keys():
+        return [named]
+    answers = await asyncio.gather(*(_look_up(workspace, part, None) for part in others))
+    jobs = [answer for answer in answers if isinstance(answer, ResolvedJob)]
+    return [named, *jobs] if len(jobs) == len(others) else [named]
+
+
+async def run_outcome(workspace: Workspace, named: ResolvedJob) -> tuple[State, str]:
+    """Returns the state of the job's run by each task's latest attempt, and a sentence on it.
+
+    The sentence is empty if the job is all of its run. For a task, the run is only that task's attempts.
+    """
+    try:
+        latest = await find_latest(workspace, named)
+    except ActionFailed:
+        return State.UNKNOWN, ""
+    records = [record for job in latest.jobs for record in job.records]
+    if not latest.unknown and [job.summary.ref for job in latest.jobs] == [named.summary.ref]:
+        return named.summary.state, ""
+    if latest.unknown or not records:
+        why = f": {latest.unknown[0].title}" if latest.unknown else ""
+        return State.UNKNOWN, f"The state of its whole run is not known{why}"
+    state = combined_state(records)
+    if len(records) == 1 and records[0].task_count == 1:
+        return state, f"Its latest attempt, {records[0].ref}, is {state}"
+    counts = format_state_counts(count_states(records))
+    return state, f"Its run is {state}, by each task's latest attempt: {counts}"
+
+
+async def later_attempt(cluster: Cluster, job: Job) -> list[str]:
+    """Returns a sentence if this job or task has been rerun since. It asks the scheduler nothing."""
+    (own,) = await cluster.runs.parts_of([job])
+    if not own or (own.array and job.task is None):
+        return []
+    latest = latest_attempts(await cluster.runs.store.parts_of(own.run) or ())
+    part, index = latest.get(job.task, (own, None))
+    if part.tag == own.tag:
+        return []
+    job_id = part.job_id if index is None else task_id(part.job_id, index)
+    return [f"{job.ref} has been rerun. Its latest attempt is {part.cluster}:{job_id}"]
 
 
 async def adopt(cluster: Cluster, job: Job) -> tuple[Run, Part]:

@@ -3,6 +3,7 @@
 import glob
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from slurmtui.base.text import counted
 from slurmtui.errors import NotFound, PermissionDenied
 from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job, State
@@ -74,6 +76,7 @@ class ResultSources:
         `parts` are those that have this destination.
         """
         groups: dict[Group, dict[str, None]] = {}
+        unwritten: Counter[str] = Counter()
         indexes_by_tag = {part.tag: set(part.indexes) for part in parts}
         for pattern in self.results.pull:
             wanted = _tasks_for(pattern, tasks, with_shared)
@@ -94,11 +97,18 @@ class ResultSources:
                         groups.setdefault(group, {})[source] = None
                 except NotFound as error:
                     # One that failed or never ran need not have written anything.
-                    (pass_report.problems if task.may_have_completed else pass_report.notes).append(
-                        error.title
-                    )
+                    if task.may_have_completed:
+                        pass_report.problems.append(error.title)
+                    elif task.index is not None and names_in(pattern):
+                        unwritten[pattern] += 1
+                    else:
+                        pass_report.notes.append(error.title)
                 except PermissionDenied as error:
                     pass_report.problems.append(error.title)
+        pass_report.notes += (
+            f"{counted(count, 'task')} that did not complete left no {pattern}"
+            for pattern, count in unwritten.items()
+        )
         return {key: list(sources) for key, sources in groups.items()}
 
     async def _listed(self, pattern: str, tasks: Sequence[Task]) -> Entries:

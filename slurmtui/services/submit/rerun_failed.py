@@ -48,6 +48,11 @@ async def prepare_sweep(workspace: Workspace, named: Sequence[ResolvedJob], *, o
             raise UsageError("These are not the arrays of one sweep", hint="Rerun each by itself.")
     if only_failed:
         return await prepare_failed(workspace, named[0])
+    return await prepare_all(named)
+
+
+async def prepare_all(named: Sequence[ResolvedJob]) -> Rerun:
+    """Returns one rerun of all the tasks of these jobs, which are of one run."""
     first, *others = reruns = [await prepare_rerun(each) for each in named]
     warnings = tuple(dict.fromkeys(text for each in reruns for text in each.warnings))
     together = _together(reruns, named) if others else first

@@ -344,9 +344,14 @@ class Submitter:
             sent = ", ".join(result.ref for result in self.submit_results)
             done = f"The first {len(self.submit_results)} of {len(self.parts)} parts were submitted: {sent}"
             error.detail = f"{error.detail}\n{done}".strip()
-            error.hint = (
-                error.hint if self.is_uncertain else "Cancel those before you submit the whole sweep again."
-            )
+            error.hint = error.hint if self.is_uncertain else self._how_to_send_the_rest()
+
+    def _how_to_send_the_rest(self) -> str:
+        if not (origin := self._request.origin):
+            return "Cancel those before you submit the whole sweep again."
+        if origin.whole:
+            return "Cancel those before you rerun all its tasks again."
+        return "To submit the rest, rerun the failed tasks again. Those that were submitted are left out."
 
     async def _remove_unused_code(self, error: SlurmtuiError) -> None:
         """Removes the code that was uploaded for parts that made no job. The error says what stays."""

@@ -150,14 +150,11 @@ class Cells:
         return (f"◌{label[1:]}", "muted") if job.active and not self._is_fresh(job) else (label, tone)
 
     def _seconds_run(self, job: Job) -> float | None:
-        is_fresh, run = self._is_fresh(job), self._table.tasks_at(job)
-        if run and job.state is State.RUNNING:
-            job = run.representative
         if job.start is None or job.elapsed is None:
             return None
         polled_at = self.snapshots[job.cluster].polled_at
         # With the connection down, nobody knows that it still runs, so its clock stops.
-        if job.state is State.RUNNING and polled_at and is_fresh:
+        if job.state is State.RUNNING and polled_at and self._is_fresh(job):
             return job.elapsed + max(0, time.time() - polled_at)
         return job.elapsed
 

@@ -16,6 +16,7 @@ from textual.widgets import Input, Static
 
 from slurmtui.base.text import counted, printable
 from slurmtui.model.files import FileKind
+from slurmtui.model.job_info import shorten_home
 from slurmtui.services.browse.preview import Line, preview_of
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.screen import wrapped
@@ -140,7 +141,7 @@ class ScriptView(LineView):
 
     async def show_plan(self, plan: SubmitPlan) -> None:
         spec, submission = plan.request.spec, plan.parts[0].submission
-        summary = [f"In {submission.place}"]
+        summary = [f"In {shorten_home(submission.place, plan.parts[0].cluster.home)}"]
         sent = replace(submission, native_options=plan.parts[0].options)
         summary += [f"With {sent.as_words}"] if sent.native_options or sent.arguments else []
         summary += filter(None, [plan.parts[0].inherited])

@@ -8,19 +8,20 @@ from textual.widgets import Static
 
 from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
+from slurmtui.model.job_info import shorten_home
 from slurmtui.model.job_report import count_states
 from slurmtui.model.question import attended
 from slurmtui.services.jobs.lookup import ResolvedJob, describe
 from slurmtui.services.monitor import Monitor
-from slurmtui.services.runs.attempts import rest_of_sweeps
+from slurmtui.services.runs.attempts import find_whole_sweep, rest_of_sweeps
 from slurmtui.services.submit.draft import Draft
 from slurmtui.services.submit.request import RerunSource
-from slurmtui.services.submit.rerun import Rerun, prepare_rerun
-from slurmtui.services.submit.rerun_failed import NothingFailed, prepare_failed
+from slurmtui.services.submit.rerun import Rerun
+from slurmtui.services.submit.rerun_failed import NothingFailed, prepare_all, prepare_failed
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.submit.fields import ask_to_upload
-from slurmtui.tui.theme import error_text, keep_end, key_hints, line
+from slurmtui.tui.theme import PATH_IN_A_DIALOG, error_text, keep_end, key_hints, line
 
 _LONGEST_COMMAND = 400
 _MOST_LISTED = 5
@@ -66,7 +67,6 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
             return
         finally:
             self._is_loading = False
-        self._task_count = count_states(resolved.records).total()
         self._only_failed, self._more = bool(self._failed and rerun.failed), rerun.more is not None
         self._new_code = not rerun.uncertainties
         if rerun.uncertainties:
@@ -81,13 +81,15 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
     async def _prepare(self, resolved: ResolvedJob) -> Rerun:
         """Finds both choices, and returns the one to offer first."""
         workspace = self._monitor.workspace
-        notes = await rest_of_sweeps(workspace, [resolved.summary])
+        arrays = await find_whole_sweep(workspace, resolved)
+        self._task_count = sum(count_states(each.records).total() for each in arrays)
+        notes = [] if arrays[1:] else await rest_of_sweeps(workspace, [resolved.summary])
         try:
             self._failed = await prepare_failed(workspace, resolved)
         except NothingFailed as error:
             notes += [f"{error.title}. {error.detail}"] if error.detail else []
         try:
-            whole = await prepare_rerun(resolved)
+            whole = await prepare_all(arrays)
         except SlurmtuiError:
             # This job may have been cleaned up, while another of its run has failures.
             if not self._failed:
@@ -147,7 +149,7 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
     def _edit(self, note: str) -> None:
         assert self._rerun
         if others := ", ".join(other.job.ref for other in self._rerun.others):
-            note = f"This leaves out the failed tasks of {others}. Rerun those afterwards. {note}".strip()
+            note = f"This leaves out the tasks of {others}. Rerun those afterwards. {note}".strip()
         self.answer((Draft.of_rerun(self._origin(self._rerun)), note))
 
     def _draw(self, *further: Content) -> None:
@@ -163,7 +165,8 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         second_copy = rerun.second_copy(origin, only_failed=self._only_failed)
         parts = [
             line(what, bold=True),
-            line("In    ", "muted") + line(origin.place),
+            line("In    ", "muted")
+            + line(keep_end(shorten_home(origin.place, rerun.cluster.home), PATH_IN_A_DIALOG)),
             line("With  ", "muted") + line(shown),
             *([line(second_copy, "warning")] if second_copy else []),
             *(line(warning, "muted") for warning in rerun.warnings),
@@ -190,7 +193,11 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         else:
             return []
         files = (line(f"      {text}") for text in changes.lines(_MOST_LISTED))
-        folder = [line("From  ", "muted") + line(keep_end(changes.source.code, 64))] if changes.files else []
+        folder = (
+            [line("From  ", "muted") + line(keep_end(changes.source.code, PATH_IN_A_DIALOG))]
+            if changes.files
+            else []
+        )
         return [*folder, line("Code  ", "muted") + line(which, "warning"), *files]
 
     @work
@@ -204,6 +211,10 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
             is_sent = await self._monitor.submit(submitter)
         except SlurmtuiError as error:
             self._draw(error_text(error))
+            if submitter.submit_results and not submitter.is_uncertain:
+                # Another y would send those parts twice.
+                self._rerun = None
+                self.query_one("#frame").border_subtitle = key_hints(("n", "Close"))
         else:
             self.answer(submitter if is_sent else None)
         finally:

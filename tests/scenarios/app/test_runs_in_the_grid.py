@@ -4,6 +4,9 @@ import asyncio
 
 import pytest
 
+from tests.scenarios.submit.test_form import fill
+from tests.support.runs import buggy_sweep, results
+
 pytestmark = pytest.mark.long
 
 SWEEP = """
@@ -16,27 +19,47 @@ seed = [0, 1, 2, 3, 4, 5]
 """
 
 
-async def test_rerun_tasks_join_their_row_and_earlier_logs_are_a_key_away(sandbox, laptop):
-    folder = sandbox.folder("flaky")
-    script = "n=$SLURM_ARRAY_TASK_ID; [ $n = 0 -o -e tried-$n ] && echo fine || ! echo bug | tee tried-$n"
-    array = sandbox.sbatch("alpha", script, "--array=0-2", "-J", "flaky", cwd=folder)
-    for task, state in enumerate(("COMPLETED", "FAILED", "FAILED")):
-        sandbox.wait_accounted("alpha", f"{array}_{task}", state)
-    async with laptop.configure("alpha").app() as user:
-        await user.see_row(f"{array} ×3", "Failed", "2 failed, 1 done")
+async def test_from_a_sweep_with_a_bug_to_the_winners_checkpoint_by_keys(sandbox, laptop):
+    job, rewrite = buggy_sweep(laptop.configure("alpha"))
+    async with laptop.app((80, 24)) as user:
+        await user.see("● alpha")
+        await user.press("s")
+        await user.see("Submit a job")
+        await fill(user, "what", str(job))
+        await user.see("In ~/", "A sweep of 40 tasks")
+        await user.press("enter")
+        await user.see_row("▌", "×40", "tune", "Failed", "14 failed, 26 done", timeout=90)
+        array = user.cursor_row.partition("×")[0].split()[-1]
+        await user.see("ValueError: bad shape")
+        await user.press("R")
+        await user.see("Only the 14 failed tasks", "In ~/")
+        rewrite()
+        await user.press("n", "R")
+        await user.see("Only the 14 failed tasks", "New, as it is now", "changed train.sh")
+        await user.press("y")
+        await user.see_no("Only the 14 failed tasks")
+
+    async with laptop.app() as user:
+        await user.see_row(f"{array} ×40", "Done", "40 done, 14 rerun", timeout=90)
+        await user.until(lambda: len(results(laptop, "score")) == 40)
         await user.go_to(f"alpha:{array}")
         await user.press("R")
-        await user.see("Only the 2 failed tasks")
+        await user.see("All 40 tasks", f"Nothing failed in alpha:{array}")
+        await user.press("n", "m", ">")
+        await user.see("1 width=8 0.27 ± 0 0.27 ± 0 2", "2 width=9")
+        await user.press("b")
+        await user.see("best values", "1 width=4")
+        await user.press("j", "enter")
+        await user.see_row("▌", "width=8 seed=0", "Done", "rerun")
+        assert f"{array}_14" not in user.screen
+        await user.press("d")
+        await user.see("/14 Into", "in 2 files")
         await user.press("y")
-        await user.see_row(f"{array} ×3", "Done", "3 done, 2 rerun")
-        assert user.screen.count(" flaky ") == 1
-        await user.press("right", "down", "down")
-        await user.see("fine")
-        assert "rerun" in user.cursor_row and f"{array}_1" not in user.screen
+        await user.until(lambda: results(laptop, "model.ckpt") == ["weights 8 0"])
         await user.press("A", "down")
-        await user.see_row("▌", f"↳ {array}_1", "Failed")
-        await user.see("bug")
-    assert len({job["run"] for job in laptop.json("jobs") if job["name"] == "flaky"}) == 1
+        await user.see_row("▌", f"↳ {array}_14", "Failed")
+        await user.press("l")
+        await user.see("step=1 loss=1.59 ValueError: bad shape")
 
 
 async def test_a_part_that_ended_before_the_window_counts_by_its_stored_records(sandbox, laptop):
@@ -85,3 +108,9 @@ async def test_a_sweep_on_two_clusters_is_one_row_for_every_key(sandbox, laptop)
         await user.see("Cancel 2 jobs (6 tasks in all)?", *refs)
         await user.press("y")
         await user.see_row("×6", "Cancelled", "6 cancelled")
+        await user.press("R")
+        await user.see("Only the 6 cancelled tasks")
+        await user.press("a")
+        await user.see("All 6 tasks")
+        await user.press("y")
+        await user.see_row("×6", "split", "2 running, 4 pending, 6 rerun")

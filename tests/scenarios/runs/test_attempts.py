@@ -1,23 +1,13 @@
 """A sweep with a bug is mended and rerun, and only the latest attempt at each task counts."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.sandbox import wait_until
+from tests.support.runs import buggy_sweep, results
 
 pytestmark = pytest.mark.long
-
-# Widths 2 and 3 crash at a loss of 1.59 until they are mended. Width 4 does best on its way, and then worse.
-SWEEP = """
-name = "tune"
-command = '''
-echo step=1 loss=1.59
-case {width} in 2) [ -e fix2 ] || exit 1 ;; 3) [ -e fix3 ] || exit 1 ;; 4) echo step=2 loss=0.1 ;; esac
-echo step=3 loss=0.{width}7
-'''
-[sweep.parameters]
-width = [5, 4, 3, 2]
-seed = [0, 1]
-"""
 
 
 def mended(laptop, folder, first, write):
@@ -32,42 +22,53 @@ def mended(laptop, folder, first, write):
     return reruns
 
 
-async def test_a_good_rerun_is_never_averaged_with_its_crashed_first_try(offline_laptop):
+def test_from_a_sweep_with_a_bug_to_the_winners_checkpoint_by_commands(offline_laptop):
     box = offline_laptop.configure(box={"scheduler": "process"})
-    first = box.run("submit", box.file("tune.toml", SWEEP), "--workdir", box.folder).stdout.strip()
-    second, third = mended(box, box.folder, first, lambda path, text: path.write_text(text))
+    job, rewrite = buggy_sweep(box)
+    launch = box.run("submit", job, "--workdir", box.folder, "--follow", code=1)
+    first = launch.stdout.split()[0]
+    assert "14 tasks that did not complete left no {out}/score" in launch.stderr
+    assert "14 tasks: ValueError: bad shape" in box.run("info", first).stdout
+
+    rerun = ("rerun", first, "--failed", "--new-code", "--yes", "--follow")
+    rewrite("$1 = 8")
+    second = box.run(*rerun, code=1).stdout.split()[0]
+    assert box.json("info", first)["run_state"] == "FAILED"
+    rewrite()
+    third = box.run(*rerun).stdout.split()[0]
+    assert "Nothing failed" in box.run(*rerun, code=1).stderr
+    assert box.run("status", first).stdout == "FAILED\n"
+    assert (
+        "Its run is COMPLETED, by each task's latest attempt: 40 completed" in box.run("info", first).stdout
+    )
+    assert sorted(map(int, results(box, "score"))) == sorted([*range(1, 21)] * 2)
 
     for named in ([first], [third], [first, second, third]):
         ranked = box.json("metrics", *named, "--rank", "loss")
-        assert [(row["parameters"]["width"], row["value"], row["tasks"]) for row in ranked] == [
-            ("2", 0.27, [f"{third}_6", f"{third}_7"]),
-            ("3", 0.37, [f"{second}_4", f"{second}_5"]),
-            ("4", 0.47, [f"{first}_2", f"{first}_3"]),
-            ("5", 0.57, [f"{first}_0", f"{first}_1"]),
+        assert len(ranked) == 20
+        assert [(row["parameters"]["width"], row["value"], row["tasks"]) for row in ranked[:4]] == [
+            ("8", 0.27, [f"{third}_14", f"{third}_15"]),
+            ("9", 0.30, [f"{first}_16", f"{first}_17"]),
+            ("7", 0.32, [f"{first}_12", f"{first}_13"]),
+            ("10", 0.34, [f"{first}_18", f"{first}_19"]),
         ]
-    assert [row["value"] for row in box.json("metrics", first, "--rank", "loss", "--by", "best")][:2] == [
-        0.1,
-        0.27,
-    ]
-    (row,) = box.json("metrics", f"{first}_6", f"{third}_6")
-    assert (row["last"], row["tasks"]) == (0.27, [f"{third}_6"])
-    assert box.json("metrics", f"{first}_6", "--as-named")[0]["last"] == 1.59
-    assert [(f"box:{each['id']}", each["state"]) for each in box.json("info", f"{second}_6")["attempts"]] == [
-        (f"{first}_6", "FAILED"),
-        (f"{second}_6", "FAILED"),
-        (f"{third}_6", "COMPLETED"),
+    by_best = box.json("metrics", first, "--rank", "loss", "--by", "best")
+    assert [row["value"] for row in by_best[:2]] == [0.1, 0.27]
+    (row,) = box.json("metrics", f"{first}_14", f"{third}_14")
+    assert (row["last"], row["tasks"]) == (0.27, [f"{third}_14"])
+    assert box.json("metrics", f"{first}_14", "--as-named")[0]["last"] == 1.59
+    attempts = box.json("info", f"{second}_14")["attempts"]
+    assert [(f"box:{each['id']}", each["state"]) for each in attempts] == [
+        (f"{first}_14", "FAILED"),
+        (f"{second}_14", "FAILED"),
+        (f"{third}_14", "COMPLETED"),
     ]
 
-    async with box.app((80, 24)) as user:
-        await user.press("m", ">")
-        await user.see(f"1 width=2 0.27 ± 0 0.27 ± 0 2 {third}_6")
-        await user.press("b")
-        await user.see("best values", "1 width=4")
-        await user.press("j", "enter", "i")
-        await user.see(f"{third}_6", "width=2 seed=0")
-        await user.see(f"1 {first}_6 Failed", f"3 {third}_6 Completed")
-        await user.press("escape", "g", "R")
-        await user.see("All 8 tasks", f"Nothing failed in {first}")
+    winner, checkpoint = ranked[0]["tasks"][0], "{out}/model.ckpt"
+    for command in (("get", f"{first}_14", "{out}"), ("ls", f"{first}_14"), ("logs", f"{second}_14")):
+        assert f"Its latest attempt is {winner}" in box.run(*command).stderr
+    pulled = box.run("get", winner, checkpoint)
+    assert Path(pulled.stdout.strip()).read_text() == "weights 8 0\n" and "rerun" not in pulled.stderr
 
 
 def test_an_array_from_sbatch_gets_a_run_and_lists_its_requeues_too(sandbox, laptop):

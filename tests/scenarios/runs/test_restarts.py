@@ -112,6 +112,9 @@ def test_jobs_restart_at_their_limit_and_when_preempted_and_at_no_other_time(san
             assert waiting.communicate(timeout=120)[0].decode() == f"{three_limits} COMPLETED\n"
             watch.kill()
             events = watch.communicate()[0].decode()
+        # Only in the last attempt is the limit news.
+        warned = set(re.findall(r"\((\S+)\) is near its time limit", events))
+        assert warned <= {used_up}
         stopped = set(re.findall(r"\((\S+)\) (?:failed|was cancelled|ended)", events))
         assert {failing} <= stopped <= {failing, cancelled, used_up}
 
@@ -157,14 +160,21 @@ def test_a_site_that_forbids_requeueing_refuses_max_restarts(sandbox, tmp_path):
 
 
 @pytest.mark.long
-def test_a_requeued_task_has_its_log_and_curve_while_it_waits(sandbox, laptop):
+async def test_a_requeued_task_has_its_log_and_curve_while_it_waits(sandbox, laptop):
     script = "echo step 1 loss 2.5; echo step 2 loss 1.5; sleep 600"
     folder = sandbox.folder("requeued")
     array = sandbox.sbatch("alpha", script, "--array=0-3%1", cwd=folder)
     log = folder / f"slurm-{array}_0.out"
     wait_until(lambda: log.exists() and "step 2" in log.read_text())
-    laptop.run("requeue", f"alpha:{array}_0", "--yes")
-    sandbox.wait_for("alpha", f"{array}_0", "PENDING")
+    async with laptop.app() as user:
+        await user.see_row(f"{array} ×4", "Running")
+        await user.go_to(f"alpha:{array}")
+        await user.press("right", "down", "Q")
+        await user.see(f"Requeue alpha:{array}_0")
+        await user.press("y")
+        await user.see_row(f"{array}_0", "Pending")
+        await user.go_to(f"alpha:{array}_0")
+        await user.see("step 2 loss 1.5")
     assert "step 2 loss 1.5" in laptop.run("logs", f"alpha:{array}_0").stdout
     wait_until(lambda: re.search(rf"{array}_0 +loss +1.5", laptop.run("metrics", f"alpha:{array}").stdout))
     assert "has not started yet" in laptop.run("logs", f"alpha:{array}_3", code=5).stderr

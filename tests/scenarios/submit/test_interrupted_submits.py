@@ -55,6 +55,18 @@ def test_a_sweep_whose_second_array_is_refused_is_not_announced_as_completed(san
     assert [job["explanation"] for job in listed] == ["never submitted"] * 2
 
 
+@pytest.mark.long
+def test_the_rest_of_a_rerun_that_was_refused_half_way_goes_with_the_next(sandbox, laptop, site):
+    site(5, "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1")
+    job = job_file(laptop, "echo {n} > {out}/x; [ -e tried-{n} ] || ! touch tried-{n}", TWELVE)
+    first = laptop.run("submit", job, "--follow", code=1).stdout.split()[0]
+    refused = laptop.run("rerun", first, "--failed", "--yes", code=1)
+    assert "To submit the rest, rerun the failed tasks again" in refused.stderr
+    laptop.run("wait", refused.stdout.strip())
+    assert "Rerun of 8 failed tasks" in laptop.run("rerun", first, "--failed", "--yes", "--follow").stderr
+    assert laptop.json("info", first)["run_state"] == "COMPLETED"
+
+
 def test_the_api_gives_a_handle_on_the_arrays_that_were_submitted(sandbox, laptop, site):
     site(2, "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1")
     with Client(config=laptop.config) as client:

@@ -41,6 +41,8 @@ def test_a_desktop_shows_and_reruns_a_split_sweep_and_only_the_laptop_pulls(sand
     desktop.run("note", f"big:{array}", "", **there)
     assert laptop.json("info", f"alpha:{array}")["note"] is None
 
+    refused = desktop.run("rerun", f"big:{array}", "--failed", "--new-code", "--yes", code=1, **there)
+    assert "submitted from another machine" in refused.stderr and not refused.stdout
     rerun = desktop.run("rerun", f"big:{array}", "--failed", "--yes", **there)
     assert "not pulled" in rerun.stderr
     desktop.run("wait", again := rerun.stdout.strip(), **there)

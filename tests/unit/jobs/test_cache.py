@@ -173,6 +173,24 @@ def test_a_task_that_is_folded_back_among_the_waiting_is_asked_about_if_it_leave
     assert (states(cache), cache.awaited(0)) == ({"1_1": "COMPLETED", "1_[2-9]": "PENDING"}, ["1_0"])
 
 
+@pytest.mark.parametrize("is_seen", [True, False], ids=["seen running", "only in accounting"])
+def test_a_requeued_task_keeps_a_record_apart_from_its_waiting_range(is_seen):
+    cache = JobCache()
+    if is_seen:
+        cache.enter_queue([job("1_0", "RUNNING", start=5), job("1_[1-9]", "PENDING")])
+    cache.enter_queue([job("1_[0-9]", "PENDING")])
+    if not is_seen:
+        assert states(cache) == {"1_[0-9]": "PENDING"}
+        cache.enter_history([job("1_0", "PENDING", submit=9, restarts=1)])
+    assert states(cache) == {"1_0": "PENDING", "1_[1-9]": "PENDING"}
+    assert [(each.was_requeued, each.start) for each in cache.jobs] == [(True, None), (False, None)]
+    cache.enter_queue([job("1_0", "RUNNING", submit=9, restarts=1), job("1_[1-9]", "PENDING")])
+    assert sorted((each.id, each.state) for each in cache.jobs) == [
+        ("1_0", "RUNNING"),
+        ("1_[1-9]", "PENDING"),
+    ]
+
+
 def test_a_record_that_does_not_know_the_end_never_replaces_one_that_does():
     cache = JobCache()
     cache.enter_history([job("1", "FAILED", exit_code=3)])

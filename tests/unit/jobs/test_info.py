@@ -81,3 +81,13 @@ def test_every_field_is_shown_once_it_has_a_value():
 )
 def test_only_the_home_folder_is_shortened(path, home, expected):
     assert shorten_home(path, home) == expected
+
+
+def test_a_running_array_has_the_time_of_its_longest_task_that_still_runs():
+    tasks = [
+        Job(cluster="a", id=f"7_{index}", name="x", state=state, start=1, elapsed=elapsed)
+        for index, (state, elapsed) in enumerate(
+            [(State.COMPLETED, 90), (State.RUNNING, 20), (State.RUNNING, 5)]
+        )
+    ]
+    assert summarise("7", tasks).elapsed == 20

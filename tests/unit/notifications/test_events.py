@@ -14,9 +14,12 @@ from slurmtui.model.job_id import parent_id_of
 from slurmtui.model.notification import Notification
 from slurmtui.model.run import Part, Run, SubmitState
 from slurmtui.model.snapshot import Health
+from slurmtui.model.spec import Resources
+from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import Sweep, TaskRange
 from slurmtui.schedulers.base import Listing
-from slurmtui.schedulers.capabilities import History
+from slurmtui.schedulers.capabilities import History, Requeues
+from slurmtui.schedulers.slurm import restarts
 from slurmtui.services.notifications import events
 from slurmtui.services.notifications.service import send_pool_notification
 from slurmtui.services.run_progress import submit_lock
@@ -123,6 +126,36 @@ async def test_each_event_is_told_once_across_restarts_and_old_history_never(wor
         assert await world.all_notified(watch) == ["train (a:5) completed"]
     async with world.watch() as watch:
         assert await world.all_notified(watch) == []
+
+
+class Restarting(Script, Requeues):
+    async def list_attempts(self, job_ids):
+        return []
+
+    def max_restarts(self, submission):
+        return restarts.max_restarts(submission)
+
+
+@pytest.mark.parametrize("task", ["", "_0"])
+async def test_the_time_limit_is_news_only_when_no_restart_is_left(world, task):
+    a = world.a = Restarting("a")
+    script = "\n".join(restarts.with_restarts([], Resources(max_restarts=2))).encode()
+    async with world.watch() as watch:
+        workspace = watch.monitor.workspace
+        address = workspace.cluster("a").runs.address
+        for job_id, count in (("1", 1), ("2", 2)):
+            tag = f"tag{job_id}"
+            part = Part(
+                tag=tag, run=tag, submit=tag, cluster="a", identity=address.identity, place=address.place,
+                workdir="/w", sent=SubmitState.ACCEPTED, sent_between=(a.born, a.born), job_id=job_id,
+            )  # fmt: skip
+            sent = Submission(script=script, file_name="train.sh", workdir="/w", tag=tag)
+            await workspace.runs.save(Run(tag=tag, name="train", created_at=a.born), part, submissions=[sent])
+            a.set(
+                job_id + task, "RUNNING", ago=60, elapsed=HOUR - 9, time_limit=HOUR, restarts=count, tag=tag
+            )
+        await watch.expect("is near its time limit")
+        assert await world.all_notified(watch) == [f"train (a:2{task}) is near its time limit"]
 
 
 async def test_neither_a_failed_poll_nor_an_unknown_outcome_is_an_end(world):

@@ -4,9 +4,13 @@ import msgspec
 import pytest
 
 from slurmtui.base.versioned_json import from_json, to_json
-from slurmtui.model.run import PullState
+from slurmtui.errors import ActionFailed
+from slurmtui.model.job import Job, State
+from slurmtui.model.run import PullState, snapshot_tag
 from slurmtui.model.run_record import RunRecord, checked, shared_part, shared_run
+from slurmtui.services.submit.code_changes import find_changes
 from slurmtui.services.submit.recent import recent_launches
+from slurmtui.services.submit.rerun import Rerun
 from tests.support.recordings import restore_state
 
 RUNS = [
@@ -29,6 +33,26 @@ def test_every_job_is_listed_with_its_run_and_parameters(upgraded):
         by_run.setdefault(job["run"], set()).add(f"{job['cluster']}:{job['id'].partition('_')[0]}")
     assert sorted(map(sorted, by_run.values())) == sorted(map(sorted, RUNS))
     assert len(jobs) == 19 and all(job["parameters"] for job in jobs if job["task"] is not None)
+
+
+async def test_its_snapshots_have_no_new_code_as_their_source_was_not_recorded(upgraded):
+    async with upgraded.workspace() as workspace:
+        store = workspace.runs
+        part = next(part for part in await store.parts_to_pull() if snapshot_tag([part], part.workdir))
+        cluster, sent = workspace.cluster(part.cluster), await store.submission(part.tag)
+        rerun = Rerun(
+            cluster=cluster,
+            job=Job(cluster=part.cluster, id=part.job_id, name="old", state=State.FAILED),
+            original=sent,
+            uncertainties=(),
+            warnings=(),
+            run=None,
+            part=part,
+            changes=await find_changes(cluster, part, sent),
+        )
+        rerun.check_code(new_code=False)
+        with pytest.raises(ActionFailed, match="uploaded from was not recorded"):
+            rerun.check_code(new_code=True)
 
 
 async def test_its_runs_are_this_machines_own_and_survive_being_stored_again(upgraded):
