@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     multiple=True,
     help="Average over this parameter instead of the seed. Repeatable.",
 )
-@click.option("--as-named", is_flag=True, help="Read the named attempts, even where they were rerun.")
+@click.option("--as-named", is_flag=True, help="Take the latest of the named attempts, not of the run.")
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print every point, or the ranking, as CSV.")
 @click.option("-o", "--output", metavar="FILE", help="Save that CSV in a file.")

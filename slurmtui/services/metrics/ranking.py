@@ -27,7 +27,7 @@ async def latest_of_each_task(
 ) -> tuple[list[list[Job]], list[str]]:
     """Returns the latest attempt at each named task, once, by job. Also a note on jobs that this added.
 
-    With `whole_runs`, a whole job stands for its whole run. With `as_named`, no other attempt is taken.
+    With `whole_runs`, a whole job stands for its whole run. With `as_named`, only the named attempts count.
     Raises unless every task is accounted for.
     """
     found: dict[str, list[Job]] = {}
@@ -47,7 +47,27 @@ async def latest_of_each_task(
     asked = {_array_ref(resolved.records[0]) for resolved in named}
     others = ", ".join(first_few([ref for ref in found if ref not in asked], _MOST_NAMED))
     notes = [f"Each task counts by its latest attempt in the run. Included {others}"] if others else []
-    return [records for records in found.values() if records], notes
+    jobs = [job for records in found.values() for job in records]
+    if as_named:
+        jobs = list(without_earlier_attempts(jobs))
+    elif jobs and all(job.state is State.CANCELLED and not job.start for job in jobs):
+        await _refuse_a_rerun_that_never_ran(workspace, jobs[0])
+    by_job: dict[str, list[Job]] = {ref: [] for ref in found}
+    for job in jobs:
+        by_job.setdefault(_array_ref(job), []).append(job)
+    return [records for records in by_job.values() if records], notes
+
+
+async def _refuse_a_rerun_that_never_ran(workspace: Workspace, job: Job) -> None:
+    """Raises with the way to the earlier attempts, if the job is a rerun."""
+    (own,) = await workspace.cluster(job.cluster).runs.parts_of([job])
+    if own and own.is_rerun:
+        parts = await workspace.runs.parts_of(own.run) or ()
+        refs = " ".join(part.ref for part in parts if part.job_id and part.submit != own.submit)
+        raise NotFound(
+            f"The latest attempt, {own.ref}, was cancelled before it started",
+            hint=f"For the attempts before it: slurmtui metrics {refs} --as-named",
+        )
 
 
 def without_earlier_attempts(jobs: Sequence[Job]) -> Sequence[Job]:

@@ -43,7 +43,7 @@ def test_from_a_sweep_with_a_bug_to_the_winners_checkpoint_by_commands(offline_l
     )
     assert sorted(map(int, results(box, "score"))) == sorted([*range(1, 21)] * 2)
 
-    for named in ([first], [third], [first, second, third]):
+    for named in ([first], [third], [first, second, third], [third, first, second, "--as-named"]):
         ranked = box.json("metrics", *named, "--rank", "loss")
         assert len(ranked) == 20
         assert [(row["parameters"]["width"], row["value"], row["tasks"]) for row in ranked[:4]] == [
@@ -93,6 +93,10 @@ def test_an_array_from_sbatch_gets_a_run_and_lists_its_requeues_too(sandbox, lap
 
     wait_until(lambda: attempts() == [f"{first}_2", f"{second}_2", f"{second}_2"])
     laptop.run("cancel", second, "--yes")
+    mistake = laptop.run("rerun", first, "--yes", "--", "--hold").stdout.strip()
+    laptop.run("cancel", mistake, "--yes")
+    hidden = laptop.run("metrics", first, "--rank", "loss", code=5)
+    assert f"metrics {first} {second} {third} --as-named" in hidden.stderr
 
 
 SPREAD = """
