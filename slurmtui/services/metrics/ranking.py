@@ -4,6 +4,7 @@ import math
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from slurmtui.base.text import counted, first_few
 from slurmtui.errors import ActionFailed, NotFound
@@ -47,20 +48,24 @@ async def latest_of_each_task(
     asked = {_array_ref(resolved.records[0]) for resolved in named}
     others = ", ".join(first_few([ref for ref in found if ref not in asked], _MOST_NAMED))
     notes = [f"Each task counts by its latest attempt in the run. Included {others}"] if others else []
-    jobs = [job for records in found.values() for job in records]
-    if as_named:
-        jobs = list(without_earlier_attempts(jobs))
-    elif jobs and all(job.state is State.CANCELLED and not job.start for job in jobs):
-        await _refuse_a_rerun_that_never_ran(workspace, jobs[0])
-    by_job: dict[str, list[Job]] = {ref: [] for ref in found}
+    jobs = list(chain.from_iterable(found.values()))
+    if not as_named:
+        await _refuse_a_rerun_that_never_ran(workspace, jobs)
+    return _by_job(without_earlier_attempts(jobs) if as_named else jobs), notes
+
+
+def _by_job(jobs: Sequence[Job]) -> list[list[Job]]:
+    by_ref: dict[str, list[Job]] = {}
     for job in jobs:
-        by_job.setdefault(_array_ref(job), []).append(job)
-    return [records for records in by_job.values() if records], notes
+        by_ref.setdefault(_array_ref(job), []).append(job)
+    return list(by_ref.values())
 
 
-async def _refuse_a_rerun_that_never_ran(workspace: Workspace, job: Job) -> None:
-    """Raises with the way to the earlier attempts, if the job is a rerun."""
-    (own,) = await workspace.cluster(job.cluster).runs.parts_of([job])
+async def _refuse_a_rerun_that_never_ran(workspace: Workspace, jobs: Sequence[Job]) -> None:
+    """Raises with the way to the earlier attempts, if these are a rerun that was cancelled in the queue."""
+    if not jobs or any(job.start or job.state is not State.CANCELLED for job in jobs):
+        return
+    (own,) = await workspace.cluster(jobs[0].cluster).runs.parts_of(jobs[:1])
     if own and own.is_rerun:
         parts = await workspace.runs.parts_of(own.run) or ()
         refs = " ".join(part.ref for part in parts if part.job_id and part.submit != own.submit)

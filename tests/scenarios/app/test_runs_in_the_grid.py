@@ -53,7 +53,7 @@ async def test_from_a_sweep_with_a_bug_to_the_winners_checkpoint_by_keys(sandbox
         await user.see_row("▌", "width=8 seed=0", "Done", "rerun")
         assert f" {array}_14" not in user.screen
         await user.press("d")
-        await user.see("/14 Into", "in 2 files")
+        await user.see("Download the output of", "/out/tune-", "in 2 files")
         await user.press("y")
         await user.until(lambda: results(laptop, "model.ckpt") == ["weights 8 0"])
         await user.press("A", "down")
