@@ -79,6 +79,9 @@ def test_an_array_from_sbatch_gets_a_run_and_lists_its_requeues_too(sandbox, lap
     sandbox.user.write(folder / "job.sh", script)
     sandbox.user.write(folder / "fix1", "")
     first = "alpha:" + sandbox.run("alpha", "sbatch", "--parsable", "-a0-2", "job.sh", cwd=folder).strip()
+    # Only accounting has the command that submitted it.
+    for task, state in enumerate(("COMPLETED", "FAILED", "FAILED")):
+        sandbox.wait_accounted("alpha", f"{first.removeprefix('alpha:')}_{task}", state)
     second, third = mended(laptop, folder, first, sandbox.user.write)
     ranked = laptop.json("metrics", second, "--rank", "loss")
     assert [(row["value"], *row["tasks"]) for row in ranked] == [
