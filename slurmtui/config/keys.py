@@ -74,7 +74,7 @@ ACTIONS = {
     "mark_all": Action(Scope.GRID, "*", "mark or unmark all listed jobs"),
     "unfold": Action(Scope.GRID, "right", "show a run's tasks"),
     "fold": Action(Scope.GRID, "left,h", "hide a run's tasks"),
-    "attempts": Action(Scope.GRID, "A", "show or hide earlier attempts"),
+    "attempts": Action(Scope.GRID, "+", "show or hide earlier attempts"),
     "follow": Action(Scope.LOG, "F", "follow new output, or pause"),
     "stderr": Action(Scope.LOG, "e", "switch between stdout and stderr"),
     "wrap": Action(Scope.LOG, "w", "wrap long lines (on/off)"),

@@ -94,7 +94,7 @@ class Day:
         self.press("R")
         self.see("Only the 3 failed tasks")
         self.press("y")
-        self.terminal.see_match(r"▌.*×3 .*3 done", timeout=60)
+        self.terminal.see_match(r"▌.*×50 .*50 done, 3 rerun", timeout=60)
         assert sorted(map(int, (self.folder / "ran").read_text().split())) == [7, 23, 41]
 
     def learn_why_a_job_never_starts(self):

@@ -56,7 +56,7 @@ async def test_from_a_sweep_with_a_bug_to_the_winners_checkpoint_by_keys(sandbox
         await user.see("Download the output of", "/out/tune-", "in 2 files")
         await user.press("y")
         await user.until(lambda: results(laptop, "model.ckpt") == ["weights 8 0"])
-        await user.press("A", "down")
+        await user.press("+", "down")
         await user.see_row("▌", f"↳ {array}_14", "Failed")
         await user.press("l")
         await user.see("step=1 loss=1.59 ValueError: bad shape")
@@ -82,7 +82,7 @@ async def test_a_part_that_ended_before_the_window_counts_by_its_stored_records(
         await user.see_no("witness")
         await user.see_row(f"{array} ×2", "1 running, 1 done")
         await user.go_to(f"alpha:{array}")
-        await user.press("A")
+        await user.press("+")
         await user.see_row(f"↳ {array}_1", "Failed")
 
 

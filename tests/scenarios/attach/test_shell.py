@@ -315,4 +315,6 @@ def test_the_demo_has_a_shell_and_forwards(offline_laptop):
                 far.sendall(b"hi")
                 assert near.recv(2) == b"hi"
         terminal.press("q")
+        terminal.see("Quitting closes 1 forwarded port")
+        terminal.press("y")
         terminal.see("exit=0")

@@ -83,7 +83,7 @@ async def test_following_pausing_wrapping_stderr_zoom_copy_and_save(sandbox, lap
         await user.press("w")
         await see_lines(user, "line 200.", wide[:78], wide[78:])
         await user.press("z")
-        await user.until(lambda: len(log_lines(user)) > len(paused) + 5, "the whole screen")
+        await user.until(lambda: len(log_lines(user)) == 20 > len(paused), "the whole screen")
         await user.press("e")
         await user.see("oops", "errors.txt · stderr")
         await user.press("e")

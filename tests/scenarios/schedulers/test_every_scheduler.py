@@ -56,6 +56,7 @@ def test_one_job_file_runs_a_sweep_on_each(four):
             ref, said = (text.decode() for text in process.communicate(timeout=150))
             assert process.returncode == 0, said
             pulled = files_under(four.downloads / ref.strip().replace(":", "-"))
+            assert pulled.pop("tasks.json").count(b"COMPLETED") == 4
             assert sorted(pulled.values()) == expected, ref
 
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 from codecs import BOM_UTF8
+from unittest.mock import ANY
 
 import pytest
 
@@ -145,7 +146,9 @@ def test_a_sweep_with_code_and_results_through_a_files_host(team):
     spec = team.objects("jobs")[0]["spec"]
     assert (spec["completionMode"], spec["completions"], spec["parallelism"]) == ("Indexed", 3, 2)
     (pulled,) = laptop.downloads.iterdir()
-    assert files_under(pulled) == {f"{n}/result": f"lr {n}\n".encode() for n in range(3)}
+    assert files_under(pulled) == {"tasks.json": ANY} | {
+        f"{n}/result": f"lr {n}\n".encode() for n in range(3)
+    }
 
     laptop.run("put", ref, laptop.file("mended", "yes"), "--to", "/data")
     assert (team.storage / "mended").read_text() == "yes"
@@ -161,7 +164,10 @@ def test_a_sweep_with_code_and_results_through_a_files_host(team):
     # The rerun made the sweep succeed, so its folder is cleaned up too.
     assert list((team.storage / "slurmtui-runs").iterdir()) == []
     earlier = {f"earlier/{ref.replace(':', '-')}/1/result": b"lr 1\n"}
-    assert files_under(pulled) == {f"{n}/result": f"lr {n}\n".encode() for n in range(3)} | earlier
+    assert (
+        files_under(pulled)
+        == {"tasks.json": ANY} | {f"{n}/result": f"lr {n}\n".encode() for n in range(3)} | earlier
+    )
 
 
 async def test_a_submit_whose_answer_is_lost_makes_one_job(team, monkeypatch, set_timings):

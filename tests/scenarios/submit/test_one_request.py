@@ -47,7 +47,7 @@ async def test_the_form_shows_and_checks_what_the_script_and_the_profile_set(san
     laptop.configure("beta", alpha={"host": "alpha", "setup": "export SBATCH_PARTITION=gpu"})
     lines = "#SBATCH --gpus-per-node=8 -t 120:0:0\n#SBATCH --ntasks-per-node=16 --mem-per-cpu=8G -q normal"
     script = laptop.file("wide.sh", f"#!/bin/sh\n{lines}\ntrue\n")
-    async with laptop.app((80, 24)) as user:
+    async with laptop.app((80, 30)) as user:
         await open_form(user)
         await choose(user, "cluster", "alpha")
         await fill(user, "what", str(script))

@@ -23,10 +23,11 @@ def test_a_desktop_shows_and_reruns_a_split_sweep_and_only_the_laptop_pulls(sand
     there = {"env": {"XDG_STATE_HOME": str(desktop.folder / "state")}}
     command = "echo {n} >{out}/x; [ {n} != 2 ] || ! mkdir tried"
     file = job_file(laptop, command, TABLES)
-    laptop.run("submit", "-c", "alpha", "-c", "beta", file, "--follow", code=1)
+    refs = laptop.run("submit", "-c", "alpha", "-c", "beta", file, "--follow", code=1).stdout.split()
+    run = laptop.json("info", refs[0])["run"]
 
     def shown(machine, **options):
-        return {job["parameters"]["n"]: job for job in machine.json("jobs", **options)}
+        return {job["parameters"]["n"]: job for job in machine.json("jobs", **options) if job["run"] == run}
 
     here, seen = shown(laptop), shown(desktop, **there)
     assert [(seen[n]["cluster"], seen[n]["time_limit"]) for n in "1234"] == [
@@ -36,8 +37,8 @@ def test_a_desktop_shows_and_reruns_a_split_sweep_and_only_the_laptop_pulls(sand
     array = seen["2"]["id"].partition("_")[0]
     assert desktop.json("info", f"big:{array}_1", **there)["command"] == command
 
-    laptop.run("note", f"alpha:{array}", "first try")
-    assert len(desktop.json("jobs", "--filter", "first", **there)) == 4
+    laptop.run("note", f"alpha:{array}", "promising try")
+    assert len(desktop.json("jobs", "--filter", "promising", **there)) == 4
     desktop.run("note", f"big:{array}", "", **there)
     assert laptop.json("info", f"alpha:{array}")["note"] is None
 

@@ -1,5 +1,7 @@
 """A config's keys keep working when a later release adds an action."""
 
+from collections import Counter
+
 import pytest
 from textual.app import App
 from textual.binding import Binding
@@ -71,3 +73,9 @@ async def test_the_key_reaches_the_users_action_though_the_later_one_has_the_foc
         pilot.app.set_keymap(load('cancel = "f9"'))
         await pilot.press("f9")
     assert fired == ["archive", "cancel"]
+
+
+def test_no_default_key_hides_one_that_works_anywhere():
+    owners = Counter(key for action in ACTIONS.values() for key in action.keys.split(","))
+    anywhere = [action for action in ACTIONS.values() if action.scope in (Scope.APP, Scope.MOVE)]
+    assert [key for action in anywhere for key in action.keys.split(",") if owners[key] > 1] == []
