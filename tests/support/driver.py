@@ -98,8 +98,19 @@ class Driver:
 
     async def see_row(self, *cells, timeout=30):
         """A line that holds these, in this order."""
-        pattern = re.compile(".*".join(rf"(?<!\w){re.escape(cell)}(?!\w)" for cell in cells))
-        await self.until(lambda: pattern.search(self.screen), f"a row with {cells}", timeout)
+
+        def is_shown():
+            drawn = cells[1:] if self._cluster_gave_way(*cells) else cells
+            return re.search(".*".join(rf"(?<!\w){re.escape(cell)}(?!\w)" for cell in drawn), self.screen)
+
+        await self.until(is_shown, f"a row with {cells}", timeout)
+
+    def _cluster_gave_way(self, cluster, job_id="", *_):
+        """Whether this is a job in a grid of one cluster, whose column any long name can push out."""
+        if not re.search(r"(?m)^ +Job[▼▲]? +Name", self.screen):
+            return False
+        rows = self.app.view.grid.rows
+        return {row.cluster for row in rows} == {cluster} and any(row.id == job_id for row in rows)
 
     async def go_to(self, ref):
         """Move the grid's cursor with the keys to a job, or to the run that began with it."""

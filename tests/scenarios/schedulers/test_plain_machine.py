@@ -23,7 +23,9 @@ def test_a_job_outlives_the_app_and_its_exit_code_is_right(sandbox, laptop):
         terminal.see("Submit a job")
         terminal.type(f"{laptop.file('job.sh', script_for('box'))}\t\t{folder}\r")
         terminal.see(NAME, "first line from box")
-        app = subprocess.check_output(["pgrep", "-xf", " ".join(laptop.argv())])
+        # A child has the same command line from its fork to its exec.
+        shell = terminal.tmux("display-message", "-p", "#{pane_pid}").strip()
+        app = subprocess.check_output(["pgrep", "-P", shell])
         os.kill(int(app), signal.SIGKILL)
         terminal.see("exit=137")
     for name in ("go", "stop"):
