@@ -128,7 +128,12 @@ class LogLines(LineView):
         self.redraw()
 
     def redraw(self) -> None:
+        is_shorter = self.page_height < self._viewport.height
         self._viewport.width, self._viewport.height = max(2, self.size.width - 2), self.page_height
+        # The pane shrinks as the grid fills, which must not hide the match.
+        if is_shorter and self.window and self.match is not None and self.window.anchor == self.match:
+            self._viewport.put_anchor_on_line(self._viewport.height * 2 // 3)
+            self._match_is_new |= self._viewport.wrap
         if self._match_is_new and (row := self.match_row):
             self._match_is_new = False
             self._reveal_match_in(row)

@@ -26,6 +26,19 @@ async def search(user, text):
     await user.press("enter")
 
 
+async def test_a_match_stays_in_view_when_the_pane_shrinks(sandbox, laptop):
+    job = start_job(sandbox, "seq 200; echo Needle; seq 200; echo the end")
+    async with laptop.app((80, 60)) as user:
+        await user.go_to(job.ref)
+        await user.see("the end")
+        await user.press("l")
+        await search(user, "needle")
+        await user.see("▶Needle")
+        await user.pilot.resize_terminal(80, 20)
+        await user.until(lambda: user.has_drawn and len(user.screen.split("\n")) == 20, "the new size")
+        await user.see("▶Needle")
+
+
 async def test_colour_bars_and_odd_bytes_are_drawn_as_a_terminal_draws_them(sandbox, laptop):
     job = start_job(
         sandbox,
