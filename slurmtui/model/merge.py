@@ -286,3 +286,29 @@ def without_duplicates(jobs: Collection[Job]) -> list[Job]:
             rival = remainders.setdefault(job.raw_id, job)
             remainders[job.raw_id] = min(rival, job, key=lambda record: record.task_count)
     return [job for job in jobs if job.start or job.active or remainders.get(job.raw_id, job) is job]
+
+
+def without_started_tasks(jobs: list[Job]) -> list[Job]:
+    """Returns the jobs, with tasks that started taken out of the records of tasks that never did.
+
+    Tasks that are cancelled just after others started can be recorded under a list that has those too.
+    """
+    groups = {job for job in jobs if job.start is None and job.has_ended and is_task_group(job.id)}
+    if not groups:
+        return jobs
+    started: dict[tuple[str | None, int | None], list[Job]] = {
+        (job.array_id, job.submit): [] for job in groups
+    }
+    for job in jobs:
+        if job.start and (key := (job.array_id, job.submit)) in started:
+            started[key].append(job)
+    result = []
+    for job in jobs:
+        if job.start is None and job in groups:
+            listed, own = indexes_of([job]), indexes_of(started[job.array_id, job.submit])
+            if listed <= own:
+                continue
+            if listed & own:
+                job = replace(job, id=group_id(parent_id_of(job.id), sorted(listed - own)))
+        result.append(job)
+    return result

@@ -9,10 +9,9 @@ from operator import itemgetter
 from msgspec.structs import replace
 
 from slurmtui.errors import TimedOut
-from slurmtui.model.completeness import indexes_of
 from slurmtui.model.job import ACTIVE_STATES, Job, State
-from slurmtui.model.job_id import group_id, is_task_group, parent_id_of
 from slurmtui.model.launch import listed_command
+from slurmtui.model.merge import without_started_tasks
 from slurmtui.remote.command import Command, Result
 from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.base import HistoryDown, Listing, NoHistory, WindowTooWide
@@ -78,33 +77,7 @@ async def parse_sacct(
     listing = await to_listing(
         output, token, len(fields), _reader(fields, cluster, cache(read_time)), "sacct"
     )
-    return replace(listing, jobs=_without_started_tasks(listing.jobs))
-
-
-def _without_started_tasks(jobs: list[Job]) -> list[Job]:
-    """Returns the jobs, with tasks that started taken out of the records of tasks that never did.
-
-    Tasks that are cancelled just after others started can be recorded under a list that has those too.
-    """
-    groups = {job for job in jobs if job.start is None and job.has_ended and is_task_group(job.id)}
-    if not groups:
-        return jobs
-    started: dict[tuple[str | None, int | None], list[Job]] = {
-        (job.array_id, job.submit): [] for job in groups
-    }
-    for job in jobs:
-        if job.start and (key := (job.array_id, job.submit)) in started:
-            started[key].append(job)
-    result = []
-    for job in jobs:
-        if job.start is None and job in groups:
-            listed, own = indexes_of([job]), indexes_of(started[job.array_id, job.submit])
-            if listed <= own:
-                continue
-            if listed & own:
-                job = replace(job, id=group_id(parent_id_of(job.id), sorted(listed - own)))
-        result.append(job)
-    return result
+    return replace(listing, jobs=without_started_tasks(listing.jobs))
 
 
 def _reader(fields: Sequence[str], cluster: str, read_time: ReadTime) -> Reader:

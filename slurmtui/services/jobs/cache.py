@@ -12,6 +12,7 @@ from slurmtui.model.job_id import (
     in_array,
     is_heterogeneous,
     is_task_group,
+    overlaps,
     parent_id_of,
     split_id,
     task_ranges,
@@ -29,6 +30,7 @@ from slurmtui.model.merge import (
     merge_stored,
     with_requeued_apart,
     without_duplicates,
+    without_started_tasks,
 )
 
 # Some jobs never reach accounting, such as array tasks cancelled in the queue.
@@ -370,7 +372,23 @@ class JobCache:
             self._set(job.id, [job, *(other for other in self._with_id(job.id) if other is not known)])
         if not job.active and (known is None or known.active or last_moment(known) != last_moment(job)):
             self._index_by_end(job)
+        if self._remainders and job.array_id:
+            self._trim_remainder(job)
         return job
+
+    def _trim_remainder(self, entered: Job) -> None:
+        """Takes started tasks out of accounting's cancelled remainder, as they can come in another reply."""
+        array = parent_id_of(entered.id)
+        remainder = self._jobs.get(self._remainders.get(array, ""))
+        if not (remainder and remainder.from_accounting and overlaps(entered.id, remainder.id)):
+            return
+        tasks = self.tasks_of(array) if entered is remainder else [entered]
+        started = [task for task in tasks if task.start]
+        left = without_started_tasks([*started, remainder])[len(started) :]
+        if left != [remainder]:
+            self._drop(remainder)
+            for job in left:
+                self._put(job, self._match(job))
 
     def _drop(self, job: Job) -> None:
         self._set(job.id, [other for other in self._with_id(job.id) if other is not job])

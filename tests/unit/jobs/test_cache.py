@@ -128,6 +128,17 @@ def test_a_cancelled_remainder_is_listed_once(order):
     assert (list(states(cache)), cache.jobs is jobs) == (["52_[2-4]"], True)
 
 
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_cancelled_remainder_does_not_count_tasks_that_another_reply_lists_as_started(order):
+    remainder = job("52_[0-3%1]", "CANCELLED", raw_id="52", from_accounting=True)
+    records = [remainder, *(job(f"52_{n}", "COMPLETED", raw_id=f"6{n}", start=2) for n in (0, 1))]
+    cache = JobCache()
+    for _ in range(2):
+        for index in order:
+            cache.enter_history([records[index]])
+        assert states(cache) == {"52_0": "COMPLETED", "52_1": "COMPLETED", "52_[2-3]": "CANCELLED"}
+
+
 def test_a_remembered_job_that_is_gone_is_unknown_and_none_undoes_a_live_one():
     cache = JobCache()
     cache.enter_stored([job("1", "RUNNING"), job("2", "PENDING")])
