@@ -37,6 +37,8 @@ HOUR = 3600
 class Script(History):
     """One cluster's queue and accounting."""
 
+    verbs = frozenset()
+
     def __init__(self, name):
         self.name = name
         self.queue, self.past = {}, {}
