@@ -49,7 +49,7 @@ _SEARCH = f"""{_FIND_RANGE}[ -r "$1" ] || {{ echo 'Permission denied' >&2; exit 
 _SWAP = r"tr '\000\n' '\n\000'"
 _FIRST_ENTRIES = f'fields=$1; shift; "$@" | {_SWAP} | head -n "$fields" | {_SWAP}'
 _FIND_NAMED = 'timeout 4 find "$@" 2>/dev/null | head -c 200000'
-# Leaves only the complaints after which a file may be there.
+# Leaves only the errors after which a file may be there.
 _STAT_MANY = """{ { find -H "$@" 2>&1 >&3; [ $? -le 1 ] || echo 'find was ended'; } |
     sed -e '/: No such file or directory$/d' -e '/: Not a directory$/d' -e '/symbolic links$/d' >&2; } 3>&1
 """

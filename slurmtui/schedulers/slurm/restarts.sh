@@ -16,14 +16,14 @@ slurmtui_supervise() {
   exec 9<> <(:)
   # Or the site could requeue it once more.
   ((done < most)) || scontrol update JobId="$job" Requeue=0
-  local every=31536000 lookout=
+  local every=31536000 idle_step=
   slurmtui_watch_for_preemption
 
   # Slurm's signal comes up to a minute early, and a limit can change. So it is only a cue to ask.
   local ask_at=$((SECONDS + 15))
   while [ -z "$why" ] && kill -0 $child 2>/dev/null; do
     read -rt 0.5 -u 9
-    [ -z "$lookout" ] || kill -0 $lookout 2>/dev/null || lookout= every=15 ask_at=0
+    [ -z "$idle_step" ] || kill -0 $idle_step 2>/dev/null || idle_step= every=15 ask_at=0
     [ "$slurmtui_woken" ] || ((SECONDS >= ask_at)) || continue
     signal=$slurmtui_woken slurmtui_woken= ask_at=$((SECONDS + 60))
     if slurmtui_ask; then
@@ -70,14 +70,14 @@ slurmtui_supervise() {
   exit 143
 }
 
-# At the start of a grace time Slurm sends TERM to steps only, so an idle step is kept as a lookout.
+# At the start of a grace time Slurm sends TERM to steps only, so an idle step is kept to receive it.
 slurmtui_watch_for_preemption() {
   [[ $(SLURM_TIME_FORMAT=%s scontrol show job "$job" 2>/dev/null) = *PreemptEligibleTime=[0-9]* ]] || return
   # Before 22.05 that step would take a CPU from the command's own steps.
   [[ $(srun --version) != *\ 2[01].* ]] || { every=15; return; }
   exec 8> >(exec srun --job-name=slurmtui --overlap --nodes=1 --ntasks=1 --mpi=none cat &>/dev/null)
-  lookout=$!
-  trap "exec 8>&-; for _ in {1..20}; do kill -0 $lookout 2>/dev/null && read -rt 0.1 -u 9; done" EXIT
+  idle_step=$!
+  trap "exec 8>&-; for _ in {1..20}; do kill -0 $idle_step 2>/dev/null && read -rt 0.1 -u 9; done" EXIT
 }
 
 # Sets state and preempted, and start and end on the clock of $SECONDS.
