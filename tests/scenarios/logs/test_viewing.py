@@ -77,7 +77,10 @@ async def test_following_pausing_wrapping_stderr_zoom_copy_and_save(sandbox, lap
     async with laptop.app((80, 24)) as user:
         await user.go_to(job.ref)
         await user.see("line 200.", "following")
-        await user.press("l", "k")
+        # Zoomed, as the pane's height otherwise depends on how many jobs the account has.
+        await user.press("l", "z")
+        await user.until(lambda: len(log_lines(user)) == 20, "the whole screen")
+        await user.press("k")
         await user.see("paused 99%")
         paused = log_lines(user)
         job.open("go")
@@ -96,7 +99,7 @@ async def test_following_pausing_wrapping_stderr_zoom_copy_and_save(sandbox, lap
         await user.press("w")
         await see_lines(user, "line 200.", wide[:78], wide[78:])
         await user.press("z")
-        await user.until(lambda: len(log_lines(user)) == 20 > len(paused), "the whole screen")
+        await user.until(lambda: 0 < len(log_lines(user)) < 17, "the pane under the grid")
         await user.press("e")
         await user.see("oops", "errors.txt · stderr")
         await user.press("e")
