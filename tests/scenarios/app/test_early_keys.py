@@ -17,13 +17,13 @@ async def test_a_key_pressed_as_the_rerun_dialog_opens_neither_closes_it_nor_sub
     laptop = offline_laptop.configure(box={"scheduler": "process"})
     script = laptop.file("a.sh", "#!/bin/sh\necho once >>ran\n")
     ref = laptop.run("submit", script, "--workdir", tmp_path, "--follow").stdout.split()[0]
-    answered, prepare = asyncio.Event(), rerun.prepare_rerun
+    answered, prepare = asyncio.Event(), rerun.prepare_failed
 
-    async def slowly(resolved):
+    async def slowly(*arguments):
         await answered.wait()
-        return await prepare(resolved)
+        return await prepare(*arguments)
 
-    monkeypatch.setattr(rerun, "prepare_rerun", slowly)
+    monkeypatch.setattr(rerun, "prepare_failed", slowly)
     async with laptop.app((80, 24)) as user:
         await user.see("a.sh", "Done")
         await user.press("R", "n")
