@@ -110,8 +110,10 @@ def test_a_later_job_with_the_same_id_and_folder_gets_nothing_of_the_earlier(own
     assert laptop.json("info", f"{array}_0")["parameters"] == {"n": "7"}
     own.wait_forgotten("alpha", array)
     cluster = own.clusters["alpha"]
-    before = int(array) - 1 or 59
-    wait_until(lambda: cluster.use_up_id() == before, timeout=60)
+    two_before = (int(array) - 3) % 59 + 1
+    wait_until(lambda: cluster.use_up_id() == two_before, timeout=60)
+    # Slurm deletes a trial's files only when it next forgets a job, and dies if a new job has the id by then.
+    own.wait_forgotten("alpha", own.sbatch("alpha", "true"))
     script = "#!/bin/sh\necho new; until [ -e go ]; do sleep 0.1; done\n"
     assert own.sbatch("alpha", script, "--job-name=same", "--array=0", cwd=folder) == array
     # sacct can list the earlier array's task 0 beside it.

@@ -155,7 +155,7 @@ async def test_causes_of_jobs_that_failed_unseen_are_found_unvisited_and_remembe
             await user.see_row(job, "Failed", cause)
         grid = user.app.view.grid
         assert grid.current.id == on_top
-        await user.press("slash", *"why:keyerror", "enter")
+        await user.press("slash", *f"why:keyerror cluster:alpha id:{first},{second}", "enter")
         await user.until(lambda: [row.id for row in grid.rows] == [first])
     for log in folder.glob("slurm-*.out"):
         log.unlink()

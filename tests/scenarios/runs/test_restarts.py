@@ -116,7 +116,9 @@ def test_jobs_restart_at_their_limit_and_when_preempted_and_at_no_other_time(san
         warned = set(re.findall(r"\((\S+)\) is near its time limit", events))
         assert warned <= {used_up}
         stopped = set(re.findall(r"\((\S+)\) (?:failed|was cancelled|ended)", events))
-        assert {failing} <= stopped <= {failing, cancelled, used_up}
+        # This release marks a job that has had grace time as PREEMPTED, even when a later attempt finishes.
+        marked = preempted[1:] if slurm_release() == (24, 11) else []
+        assert {failing, *marked} <= stopped <= {failing, cancelled, used_up, *marked}, events
 
         log = laptop.run("logs", three_limits).stdout
         assert log.count("finished") == 1
@@ -136,6 +138,7 @@ def test_jobs_restart_at_their_limit_and_when_preempted_and_at_no_other_time(san
             cancelled: ("CANCELLED", 0),
             used_up: ("TIMEOUT", 1),
             **dict.fromkeys(preempted, ("COMPLETED", 1)),
+            **dict.fromkeys(marked, ("CANCELLED", 1)),
         }
         assert {ref: site.end(ref) for ref in ends} == ends
         for ref in (in_a_step, preempted[1]):
