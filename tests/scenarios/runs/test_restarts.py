@@ -70,7 +70,9 @@ class Site:
 
     def end(self, ref):
         """The state in which it ends, and its restarts."""
-        self.sandbox.wait_for(*ref.split(":"), "COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", timeout=120)
+        self.sandbox.wait_for(
+            *ref.split(":"), "COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", timeout=120
+        )
         job = self.laptop.json("info", ref)
         return job["state"], job["restarts"]
 
