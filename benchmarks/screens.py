@@ -3,7 +3,7 @@
 import re
 
 QUEUED_NAME = re.compile(r"queued-\d+")
-_GRID_ROW = re.compile(r"^\W{1,6}(?:(?:alpha|beta) +)?(\d\S*) +\S+ +[●○◌‖✓✗⊘?] ", re.MULTILINE)
+_GRID_ROW = re.compile(r"^\W{1,6}(?:(?:alpha|beta) +)?(\d\S*) +\S.*? [●○◌‖✓✗⊘?] ", re.MULTILINE)
 _TALLY = re.compile(r"([\d,]+) (running|pending|suspended|failed|cancelled|unknown|done)")
 _GREEN_GROUND = re.compile(r"\x1b\[(?:42|48;5;2)m")
 
