@@ -44,10 +44,10 @@ class Race:
         finally:
             shutil.rmtree(path)
 
-    def seconds(self, source, alias, *peers, job=None):
+    def seconds(self, source, alias, *peers, job=None, rounds=None):
         """The median of each tool. They take turns, so that a busy moment falls on all."""
         times = {tool: [] for tool in ("slurmtui", *peers)}
-        for _ in range(self._stage.loads):
+        for _ in range(rounds or self._stage.loads):
             for tool, taken in times.items():
                 taken.append(self._time(tool, source, alias, job or self.finished_job))
         return {tool: median(taken) for tool, taken in times.items()}
@@ -141,5 +141,8 @@ def measure(stage):
                     )
     with race.source("large") as folder:
         _write_file(folder / "weights.bin", 1000)
-        yield _figure("Download 1 GB, loopback", race.seconds(folder, "alpha", "scp"), 1.1)
+        # Each tool's time varies by half from one round to the next, with what the page cache costs it.
+        rounds = 7 * stage.loads
+        times = race.seconds(folder, "alpha", "scp", rounds=rounds)
+        yield _figure(f"Download 1 GB, loopback: median of {rounds}", times, 1.1)
     yield Figure("Peak memory in any of these downloads", race.peak_megabytes, "MB", at_most=150)

@@ -11,6 +11,8 @@ from slurmtui.remote.files.local_writer import start_syncing
 from slurmtui.remote.files.writing import partial_for
 
 _PAUSE_WHILE_LOCKED = 0.2
+# In a virtual machine, Linux spends about a third more time on the same bytes in writes of 1 MiB.
+_LARGEST_WRITE = 256 << 10
 
 
 class PartialFile:
@@ -37,7 +39,7 @@ class PartialFile:
             for piece in pieces:
                 rest = memoryview(piece)
                 while rest and not self._file.closed:
-                    written = self._file.write(rest)
+                    written = self._file.write(rest[:_LARGEST_WRITE])
                     self.size += written
                     rest = rest[written:]
             if self.will_be_synced and not self._file.closed:
