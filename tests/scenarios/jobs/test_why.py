@@ -160,7 +160,7 @@ async def test_causes_of_jobs_that_failed_unseen_are_found_unvisited_and_remembe
     for log in folder.glob("slurm-*.out"):
         log.unlink()
     assert "KeyError: 'lr'" in laptop.run("jobs").stdout
-    (found,) = laptop.json("jobs", "--offline", "--filter", "why:pyton")
+    (found,) = laptop.json("jobs", "--offline", "--filter", f"why:pyton id:{first},{second}")
     assert (found["id"], found["explanation"]) == (second, "command not found: pyton")
     assert laptop.json("info", f"alpha:{first}")["explanation"] == "KeyError: 'lr'"
 

@@ -22,7 +22,9 @@ def test_a_job_outlives_the_app_and_its_exit_code_is_right(sandbox, laptop):
         terminal.press("s")
         terminal.see("Submit a job")
         terminal.type(f"{laptop.file('job.sh', script_for('box'))}\t\t{folder}\r")
-        terminal.see(NAME, "first line from box")
+        # Without the quote, which it has in the form's preview of the script.
+        terminal.see_match('first line from box(?!")')
+        terminal.see(NAME)
         # A child has the same command line from its fork to its exec.
         shell = terminal.tmux("display-message", "-p", "#{pane_pid}").strip()
         app = subprocess.check_output(["pgrep", "-P", shell])

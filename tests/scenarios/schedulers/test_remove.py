@@ -88,7 +88,8 @@ def test_a_submit_that_slurm_refuses_leaves_no_code(sandbox, tmp_path):
     laptop = Laptop(tmp_path).configure(alpha={"host": "alpha", "ssh_config": str(sandbox.ssh_config)})
     (code := tmp_path / "code").mkdir()
     (code / "work.sh").write_text("#!/bin/sh\n#SBATCH --output=logs/%j.out\ntrue\n")
+    runs = sandbox.user.home / "slurmtui-runs"
+    before = set(runs.glob("*"))
     said = laptop.run("submit", code / "work.sh", "--code", code, "--", "--partition=absent", code=1).stderr
     assert "partition" in said
-    (runs,) = sandbox.root.rglob("slurmtui-runs")
-    assert list(runs.glob("work-alpha-*")) == []
+    assert set(runs.iterdir()) == before
