@@ -3,6 +3,7 @@
 import pytest
 
 from tests.integration.slurm.rig import wrapped
+from tests.sandbox import wait_until
 
 FIELDS = ("name", "workdir", "state", "exit_code", "signal", "gpus", "time_limit", "stdout")
 NAME = 'caf\udce9 😀 "x"'
@@ -28,10 +29,12 @@ def test_ends_stay_as_the_controller_told_them(sandbox, laptop, forget, first):
     codes = {
         sandbox.sbatch("alpha", f"exit {code}", "-J", NAME, cwd=folder): code for code in (255, 137, 130, 128)
     }
-    killed = sandbox.sbatch("alpha", "sleep 600")
+    killed = sandbox.sbatch("alpha", "touch started; sleep 600", cwd=folder)
     waiting = sandbox.sbatch("alpha", "true", "--begin=now+1", "--exclusive", "--nodes=2", "--gres=gpu:1")
-    sandbox.wait_for("alpha", killed, "RUNNING")
+    wait_until((folder / "started").exists)
     sandbox.run("alpha", "scancel", waiting, killed)
+    # Accounting says CANCELLED at once. The controller learns the signal only when the script has ended.
+    sandbox.wait_for("alpha", killed, "CANCELLED")
     ids = [*codes, killed, waiting]
     for job_id in ids:
         sandbox.wait_accounted("alpha", job_id, "FAILED", "CANCELLED")
