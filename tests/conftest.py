@@ -47,6 +47,13 @@ def sandbox(pytestconfig: pytest.Config) -> Iterator[Sandbox]:
         yield started
 
 
+@pytest.fixture(scope="module")
+def same_user(sandbox: Sandbox) -> Iterator[None]:
+    """For a module's fixture whose jobs several tests share."""
+    with sandbox.same_user():
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _private_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
     """Keep the developer's own configuration, keys and clusters out of every test."""
@@ -64,8 +71,9 @@ def _private_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[N
 
 
 @pytest.fixture(autouse=True)
-def _nothing_left_running(request: pytest.FixtureRequest) -> Iterator[None]:
+def _no_jobs_left(request: pytest.FixtureRequest) -> Iterator[None]:
     yield
     if "sandbox" in request.fixturenames and STARTED in request.config.stash:
         request.config.stash[STARTED].drop_frozen_links()
         request.config.stash[STARTED].cancel_all()
+        request.config.stash[STARTED].renew_user()

@@ -55,6 +55,7 @@ class Sandbox:
         self._numbers = itertools.count(1)
         self._exits = contextlib.ExitStack()
         self._links: list[Link] = []
+        self._keeps_user = False
 
     def __enter__(self) -> Self:
         check_machine()
@@ -82,6 +83,7 @@ class Sandbox:
         self._sacctmgr("add", "account", ACCOUNT)
         self._add_to_account(self.user, self.other_user, self.csh_user)
         _in_parallel(*(cluster.start for cluster in self.clusters.values()))
+        self._logged = self._controller_log_sizes()
 
     def _start_logins(self, accounting: Accounting) -> None:
         self.clusters = {
@@ -121,6 +123,29 @@ class Sandbox:
         user = self._create_user(f"user{next(self._numbers)}", shell, files)
         self._add_to_account(user)
         return user
+
+    def renew_user(self) -> None:
+        """Make `user` a new one with no jobs, also in the SSH hosts, if a job may have been submitted."""
+        if self._keeps_user or self._controller_log_sizes() == self._logged:
+            return
+        before, self.user = self.user, self._create_user(f"ada{next(self._numbers)}", self.user.shell)
+        self._add_to_account(self.user)
+        self._ssh.replace_user(before.name, self.user.name)
+        self._logged = self._controller_log_sizes()
+
+    @contextlib.contextmanager
+    def same_user(self) -> Iterator[None]:
+        """Put off `renew_user` until the block ends."""
+        self._keeps_user = True
+        try:
+            yield
+        finally:
+            self._keeps_user = False
+            self.renew_user()
+
+    def _controller_log_sizes(self) -> list[int]:
+        # Each submit is logged, and this is cheaper than asking squeue and sacct.
+        return [self._site.log(f"slurmctld-{name}").stat().st_size for name in self.clusters]
 
     def folder(self, name: str, user: User | None = None) -> Path:
         """A fresh folder of the user's whose last name is exactly `name`."""

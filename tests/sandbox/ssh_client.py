@@ -37,5 +37,11 @@ class SshFiles:
         block = "".join(f"  {line}\n" for line in with_defaults(lines, defaults))
         # ssh would prefer an earlier block of the same name, left by an earlier test.
         others = re.sub(rf"(?m)^Host {re.escape(alias)}\n(  .*\n)*", "", self.config.read_text())
+        self._write(f"{others}Host {alias}\n{block}")
+
+    def replace_user(self, old: str, new: str) -> None:
+        self._write(self.config.read_text().replace(f"  User {old}\n", f"  User {new}\n"))
+
+    def _write(self, text: str) -> None:
         # A running client must never read half a file.
-        write_file(self.config.with_suffix(".new"), f"{others}Host {alias}\n{block}").replace(self.config)
+        write_file(self.config.with_suffix(".new"), text).replace(self.config)

@@ -18,7 +18,7 @@ def accounting_names_logs():
 
 
 @pytest.fixture(scope="module")
-def forgotten(sandbox, tmp_path_factory):
+def forgotten(sandbox, same_user, tmp_path_factory):
     """Jobs by name, which have all left the controller. Only `seen_from` has ever listed them."""
     jobs = {}
 

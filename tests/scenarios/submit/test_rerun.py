@@ -33,7 +33,7 @@ def test_of_fifty_tasks_exactly_the_three_that_failed_run_again(sandbox, laptop,
 
 
 @pytest.fixture(scope="module")
-def forgotten(sandbox):
+def forgotten(sandbox, same_user):
     """Submitted by hand, and gone from the queue. Each writes what it was given to `ran`."""
     body = 'echo "$SLURM_JOB_NAME|$SLURM_CPUS_PER_TASK|$SLURM_ARRAY_TASK_ID|$*" >> ran'
     calls = {
