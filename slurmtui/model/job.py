@@ -41,6 +41,25 @@ _ARRAY_STATE_PRIORITY = (
 )
 
 
+class Details(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
+    """What few jobs have. As a field of `Job`, each would cost 0.8 MB in a history of 100,000."""
+
+    cause: str | None = None
+    """Why it failed, as read from its log."""
+    gpu_ids: str | None = None
+    """Which GPUs it was given, such as `0,2`, as nvidia-smi numbers them."""
+    image: str | None = None
+    node_selector: str | None = None
+    """The labels that its node must have, such as `disk=ssd, zone=a`."""
+    sluid: str | None = None
+    """Slurm's unique id for this run of the job. Kept only where its log is named after it."""
+    is_deleted: bool = False
+    """The scheduler no longer has it, and this is the record that was archived on this machine."""
+
+
+NO_DETAILS = Details()
+
+
 class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     """One record of a job, of an array's task, or of a group of tasks.
 
@@ -58,20 +77,13 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     reason: str | None = None
     note: str | None = None
     """Why it waits or how it ended, in plain words, where only the scheduler can tell."""
-    cause: str | None = None
-    """Why it failed, as read from its log."""
     partition: str | None = None
     node_list: str | None = None
     node_count: int | None = None
     cpus: int | None = None
     gpus: int | None = None
-    gpu_ids: str | None = None
-    """Which GPUs it was given, such as `0,2`, as nvidia-smi numbers them."""
     memory: int | None = None
     """Bytes for each node."""
-    image: str | None = None
-    node_selector: str | None = None
-    """The labels that its node must have, such as `disk=ssd, zone=a`."""
     submit: int | None = None
     start: int | None = None
     end: int | None = None
@@ -88,15 +100,11 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     """The scheduler's own number for an array task, where it has one."""
     uid: str | None = None
     """What tells jobs with one id apart, where ids are names that can be reused at once."""
-    sluid: str | None = None
-    """Slurm's unique id for this run of the job. Kept only where its log is named after it."""
     tag: str | None = None
     """The tag of the slurmtui submit that made it. Empty if it is known to have none."""
     restarts: int | None = None
     from_accounting: bool = False
     """Its state is known only from accounting's lossy copy, and not from the controller."""
-    is_deleted: bool = False
-    """The scheduler no longer has it, and this is the record that was archived on this machine."""
     held: bool = False
     stops_if_held: bool = False
     """It runs, and can be held all the same. Once released, it starts from the beginning."""
@@ -109,6 +117,7 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     """The original submit time, set once a requeue has changed `submit`."""
     parameters: tuple[tuple[str, str], ...] | None = None
     """The parameters of a sweep's task."""
+    details: Details = NO_DETAILS
     sweep: SweepTasks | None = None
     """The sweep's tasks, on every record of a sweep's array, even a group's. It is never stored."""
     run: str | None = None
@@ -155,6 +164,10 @@ class Job(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     def number_of(self, index: int) -> int:
         """Returns the number of the array's task with that index. The two can differ only in a sweep."""
         return self.sweep.share.number_of(index) if self.sweep else index
+
+
+def with_cause(job: Job, cause: str | None) -> Job:
+    return job if cause == job.details.cause else replace(job, details=replace(job.details, cause=cause))
 
 
 def without_run(job: Job) -> Job:

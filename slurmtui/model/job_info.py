@@ -77,7 +77,7 @@ def _identity(job: Job) -> list[_Field]:
         ("Reason", job.active and job.reason),
         ("Exit code", _formatted(str, job.exit_code)),
         ("Signal", job.signal),
-        ("Deleted", job.is_deleted and "from the cluster; this is the record on this machine"),
+        ("Deleted", job.details.is_deleted and "from the cluster; this is the record on this machine"),
         ("Restarts", job.restarts),
         ("User", job.user),
     ]
@@ -101,10 +101,10 @@ def _resources(job: Job) -> list[_Field]:
         ("Partition", job.partition),
         ("Nodes", f"{count}{job.node_list}" if job.node_list else job.node_count),
         ("CPUs", job.cpus),
-        ("GPUs", f"{job.gpus}: GPU {job.gpu_ids}" if job.gpu_ids else job.gpus),
+        ("GPUs", f"{job.gpus}: GPU {job.details.gpu_ids}" if job.details.gpu_ids else job.gpus),
         ("Memory", memory and memory + (" per node" if several else "")),
-        ("Image", job.image),
-        ("Node selector", job.node_selector),
+        ("Image", job.details.image),
+        ("Node selector", job.details.node_selector),
         ("CPU time", _formatted(format_duration, job.cpu_time or None)),
         ("Energy", _formatted("{:,} J".format, job.consumed_energy or None)),
     ]

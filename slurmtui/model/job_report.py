@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import counted
 from slurmtui.base.units import format_duration, format_size, local_time
-from slurmtui.model.job import FAILED_STATES, Job, State, combined_state
+from slurmtui.model.job import FAILED_STATES, Job, State, combined_state, with_cause
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.run_key import run_name
 
@@ -57,7 +57,7 @@ def is_explained_by_log(job: Job) -> bool:
 
 def cause_or_explanation(job: Job) -> str | None:
     """Returns the cause that is known from the job's log, or else what the scheduler says."""
-    return job.cause if job.cause and is_explained_by_log(job) else explain(job)
+    return job.details.cause if job.details.cause and is_explained_by_log(job) else explain(job)
 
 
 def where_or_why(job: Job) -> str:
@@ -123,10 +123,9 @@ def summarise(job_id: str, records: Sequence[Job], counts: Counter[State] | None
         if len(set(map(attrgetter(field), records))) > 1
     }
     return replace(
-        representative,
+        with_cause(representative, None),
         id=job_id,
         raw_id=None,
-        cause=None,
         restarts=None,
         note=", ".join(
             f"{count} {state.lower()}" if count else "maybe more tasks"

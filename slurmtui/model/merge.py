@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import encode
 from slurmtui.model.completeness import indexes_of
-from slurmtui.model.job import Job, State, with_run_of
+from slurmtui.model.job import Job, State, with_cause, with_run_of
 from slurmtui.model.job_id import (
     group_id,
     is_heterogeneous,
@@ -108,8 +108,8 @@ def _filled_from(source: Job, job: Job) -> Job:
         job = replace(job, command=fuller_command(source.command, job.command))
     if source.parameters and not job.parameters:
         job = replace(job, parameters=source.parameters)
-    if source.cause and not job.cause and source.start == job.start:
-        job = replace(job, cause=source.cause)
+    if source.details.cause and not job.details.cause and source.start == job.start:
+        job = with_cause(job, source.details.cause)
     return _with_log_paths_of(source, job)
 
 

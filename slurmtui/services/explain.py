@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from slurmtui.errors import ActionFailed, NotFound, SlurmtuiError
 from slurmtui.model.explanation import Explanation, cause_in, group_causes
-from slurmtui.model.job import FAILED_STATES, Job, State
+from slurmtui.model.job import FAILED_STATES, Job, State, with_cause
 from slurmtui.model.job_report import cause_or_explanation, explain, is_explained_by_log
 from slurmtui.model.log_file import is_named_for
 from slurmtui.schedulers.capabilities import Explains, HasEvents, RelaysLogs
@@ -48,7 +48,7 @@ class Explainer:
 
     def needs_log(self, job: Job) -> bool:
         """Whether its log may give a cause, and none is known."""
-        return self._is_unread(job) and not job.cause
+        return self._is_unread(job) and not job.details.cause
 
     def _is_unread(self, job: Job) -> bool:
         return is_explained_by_log(job) and (job.key, job.end) not in self._causes
@@ -60,8 +60,8 @@ class Explainer:
                 self._causes.clear()
             writers = self._writers.setdefault(cluster, LogWriters(cluster))
             cause = self._causes[job.key, job.end] = await _cause_in_log(cluster, job, writers)
-            if cause and cause != job.cause:
-                job = replace(job, cause=cause)
+            if cause and cause != job.details.cause:
+                job = with_cause(job, cause)
                 self._on_cause(job)
                 # What is stored is listed as the user's own.
                 if job.user in (None, cluster.host.account.user):
@@ -157,7 +157,9 @@ async def _is_its_own(job: Job, log: LocatedLog, writers: LogWriters) -> bool:
 async def _stored_cause(cluster: Cluster, job: Job) -> str | None:
     """Returns the cause that was read while the log was still there, and still the job's."""
     stored = await cluster.store.load_by_parent([job.id])
-    return next((record.cause for record in stored if (record.id, record.start) == (job.id, job.start)), None)
+    return next(
+        (record.details.cause for record in stored if (record.id, record.start) == (job.id, job.start)), None
+    )
 
 
 async def explain_job(target: ResolvedJob) -> tuple[Explanation, tuple[str, ...]]:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from slurmtui.base import text
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.coverage import Coverage, Span
-from slurmtui.model.job import Job, State, with_run_of, without_run
+from slurmtui.model.job import Job, State, with_cause, with_run_of, without_run
 from slurmtui.model.job_id import parent_id_of
 from slurmtui.model.job_identity import is_earlier_run, is_same_job
 from slurmtui.model.merge import (
@@ -134,8 +134,12 @@ class Tables:
         """Stores the job with its cause, which replaces any that was read before."""
         self.merge([job], time.time())
         for row in self._rows("id = ?", job.id):
-            if is_same_job(row.job, job) and row.job.start == job.start and row.job.cause != job.cause:
-                self._update(row, replace(row.job, cause=job.cause), row.seen_at)
+            if (
+                is_same_job(row.job, job)
+                and row.job.start == job.start
+                and row.job.details.cause != job.details.cause
+            ):
+                self._update(row, with_cause(row.job, job.details.cause), row.seen_at)
 
     def forget(self, jobs: Sequence[Job]) -> None:
         for job in jobs:

@@ -3,9 +3,9 @@
 import asyncio
 import os
 import sqlite3
-import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -110,7 +110,8 @@ class Database:
         """A count that rises when the file is replaced, which loses all that was written."""
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
-        self._lock = threading.Lock()
+        # One thread puts the calls in order, and keeps SQLite's memory in one of malloc's arenas.
+        self._thread = ThreadPoolExecutor(1, kind.file_name)
         self._closed = False
         self._damage_note = self._error_note = self._migration_note = ""
 
@@ -120,48 +121,49 @@ class Database:
 
     async def read(self, work: Callable[[sqlite3.Connection], Result]) -> Result | None:
         """Runs `work` in one transaction, in a thread. Returns None if that failed."""
-        return await asyncio.to_thread(self._attempt, self.path, work, False) if self.path else None
+        return await self._in_thread(self._attempt, self.path, work, False) if self.path else None
 
     async def write(self, work: Callable[[sqlite3.Connection], Result]) -> Result | None:
-        return await asyncio.to_thread(self._attempt, self.path, work, True) if self.path else None
+        return await self._in_thread(self._attempt, self.path, work, True) if self.path else None
+
+    async def _in_thread(self, function: Callable[..., Result], *arguments: object) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
 
     async def close(self) -> None:
         def close() -> None:
-            with self._lock:
-                self._closed = True
-                self._disconnect()
+            self._closed = True
+            self._disconnect()
 
         if self._connection:
             with suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.to_thread(close), _WAIT_TO_CLOSE)
+                await asyncio.wait_for(self._in_thread(close), _WAIT_TO_CLOSE)
 
     def _attempt(
         self, path: Path, work: Callable[[sqlite3.Connection], Result], writing: bool
     ) -> Result | None:
-        with self._lock:
-            if self._closed:
-                return None
-            self._migrate(path.parent, writing)
-            try:
-                try:
-                    if writing or self._kind.is_a_cache or self._connection or path.exists():
-                        return self._transact(path, work, writing)
-                except (sqlite3.Error, Damaged, UnicodeDecodeError) as error:
-                    if not (means_damage(error) and self._kind.is_a_cache):
-                        raise
-                    self._set_aside(path)
-                    self._migrate(path.parent, True)
-                    return self._transact(path, work, writing)
-            except _TooNew:
-                self._closed = True
-                self._disconnect()
-                self._error_note = f"{self._kind.holds} are not remembered: a newer slurmtui wrote {path}"
-            except (sqlite3.Error, OSError, Damaged, UnicodeDecodeError, OverflowError) as error:
-                why = error.strerror if isinstance(error, OSError) else error
-                self._error_note = f"{self._kind.holds} are not being remembered: {why} ({path})"
-                if means_damage(error) and not self._kind.is_a_cache:
-                    self._error_note += ". Restore it from a backup, or move it away to start again"
+        if self._closed:
             return None
+        self._migrate(path.parent, writing)
+        try:
+            try:
+                if writing or self._kind.is_a_cache or self._connection or path.exists():
+                    return self._transact(path, work, writing)
+            except (sqlite3.Error, Damaged, UnicodeDecodeError) as error:
+                if not (means_damage(error) and self._kind.is_a_cache):
+                    raise
+                self._set_aside(path)
+                self._migrate(path.parent, True)
+                return self._transact(path, work, writing)
+        except _TooNew:
+            self._closed = True
+            self._disconnect()
+            self._error_note = f"{self._kind.holds} are not remembered: a newer slurmtui wrote {path}"
+        except (sqlite3.Error, OSError, Damaged, UnicodeDecodeError, OverflowError) as error:
+            why = error.strerror if isinstance(error, OSError) else error
+            self._error_note = f"{self._kind.holds} are not being remembered: {why} ({path})"
+            if means_damage(error) and not self._kind.is_a_cache:
+                self._error_note += ". Restore it from a backup, or move it away to start again"
+        return None
 
     def _migrate(self, folder: Path, writing: bool) -> None:
         """Runs the migrations once. One that failed is tried again before each write."""

@@ -60,16 +60,18 @@ class JobDecoder:
             raise Damaged(error) from None
         if len(jobs) != len(records):
             raise Damaged("a record is not one job")
-        return [self._compact(job) for job in jobs]
+        # Most commands occur once, and would crowd out the values that are worth keeping.
+        commands = {job.command: job.command for job in jobs}
+        return [self._compact(job, commands[job.command]) for job in jobs]
 
-    def _compact(self, job: Job) -> Job:
+    def _compact(self, job: Job, command: str | None) -> Job:
         shared = self._shared.setdefault
         return replace(
             job,
             cluster=self._cluster,
             raw_id=job.id if job.raw_id == job.id else job.raw_id,
             name=shared(job.name, job.name),
-            command=shared(job.command, job.command),
+            command=command,
             native_state=shared(job.native_state, job.native_state),
             user=shared(job.user, job.user),
             note=shared(job.note, job.note),

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from textual import events
 from textual.app import App
 from textual.widget import Widget
-from textual.widgets import Input, TextArea
 
 from slurmtui.model.question import AnswerKind, LoginMessage, Question
 from slurmtui.tui.compat import shown_toasts
@@ -86,6 +85,8 @@ class AppPrompter:
         return key in ("tab", "backspace")
 
     async def ask(self, question: Question) -> str | None:
+        from textual.widgets import Input, TextArea
+
         from slurmtui.tui.dialogs.login import dialog_for
 
         async with self._one_at_a_time:

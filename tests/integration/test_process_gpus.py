@@ -53,7 +53,7 @@ async def given(site, job_id):
     async with asyncio.timeout(30):
         while not (log := await site.log(job_id)):
             await asyncio.sleep(0.05)
-    ids = (await site.job(job_id)).gpu_ids
+    ids = (await site.job(job_id)).details.gpu_ids
     assert log == f"PCI_BUS_ID {ids}\n"
     return ids
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import counted
 from slurmtui.errors import LoginRefused, Unreachable
-from slurmtui.model.job import Job, State
+from slurmtui.model.job import Details, Job, State
 from slurmtui.model.job_id import group_id, index_ranges
 from slurmtui.remote.command import SIGNALLED
 from slurmtui.remote.shell_pool import Lane
@@ -120,8 +120,10 @@ def _base_record(workload: Workload, cluster: str, gpu_resource: str) -> Job:
         cpus=quantity(requested.get("cpu")),
         gpus=quantity(requested.get(gpu_resource)),
         memory=quantity(amounts.limits.get("memory") or requested.get("memory")),
-        image=spec.template.main.image or None,
-        node_selector=", ".join(map("=".join, spec.template.spec.node_selector.items())) or None,
+        details=Details(
+            image=spec.template.main.image or None,
+            node_selector=", ".join(map("=".join, spec.template.spec.node_selector.items())) or None,
+        ),
         submit=epoch(metadata.creation_timestamp),
         time_limit=min(limits, default=None),
         workdir=_workdir(spec.template),

@@ -288,7 +288,10 @@ class Kubernetes(SbatchDialect, Containers, SupportsExec, HasEvents, History, Re
         """Returns the records of deleted Jobs, except of any whose deletion never took effect."""
         live = {workload.job.metadata.uid for workload in self._lister.seen.values() if workload}
         jobs = (job for entry in deleted for job in entry.jobs if job.uid not in live)
-        return [replace(job, cluster=self._host.name, is_deleted=True) for job in jobs]
+        return [
+            replace(job, cluster=self._host.name, details=replace(job.details, is_deleted=True))
+            for job in jobs
+        ]
 
 
 def _can_be_entered(pod: Pod) -> bool:

@@ -60,7 +60,7 @@ def parse(
 def _gpus(output: str, running: Sequence[Job], gpu_ids: Sequence[int] | None) -> list[Gpu]:
     holders: dict[str, list[User]] = defaultdict(list)
     for job in running:
-        for index in (job.gpu_ids or "").split(","):
+        for index in (job.details.gpu_ids or "").split(","):
             holders[index].append(_user(job))
     by_id = {job.id: _user(job) for job in running}
     seen: dict[str, list[User]] = defaultdict(list)

@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import counted
 from slurmtui.base.versioned_json import NewerVersion, from_json
-from slurmtui.model.job import Job, State
+from slurmtui.model.job import NO_DETAILS, Details, Job, State
 from slurmtui.model.job_id import group_id
 from slurmtui.remote.command import SIGNALLED
 from slurmtui.schedulers.base import Listing
@@ -193,7 +193,7 @@ def _jobs(cluster: str, job_id: str, description: Description, events: _Events, 
             node_list=description.machine,
             node_count=1,
             start=task.start,
-            gpu_ids=task.gpu_ids,
+            details=Details(gpu_ids=task.gpu_ids) if task.gpu_ids else NO_DETAILS,
             stdout=fill(description.stdout, index),
             stderr=fill(description.stderr, index),
         )

@@ -87,7 +87,7 @@ def _expand(pattern: str, job: Job, naming: Naming, node: str | None) -> str:
     }
     if node and naming.release < (25, 11):
         node = naming.host_names.get(node, node).partition(".")[0]
-    texts = {"s": "batch", "u": job.user, "x": job.name, "N": node, "S": job.sluid, "%": "%"}
+    texts = {"s": "batch", "u": job.user, "x": job.name, "N": node, "S": job.details.sluid, "%": "%"}
 
     def value(match: re.Match[str]) -> str:
         width, letter = match.groups()

@@ -9,7 +9,7 @@ from operator import itemgetter
 from msgspec.structs import replace
 
 from slurmtui.errors import TimedOut
-from slurmtui.model.job import ACTIVE_STATES, Job, State
+from slurmtui.model.job import ACTIVE_STATES, NO_DETAILS, Details, Job, State
 from slurmtui.model.launch import listed_command
 from slurmtui.model.merge import without_started_tasks
 from slurmtui.remote.command import Command, Result
@@ -74,9 +74,9 @@ def window(user: str, seconds: int, until: int) -> tuple[str, ...]:
 async def parse_sacct(
     output: bytes, token: str, fields: Sequence[str], cluster: str, read_time: ReadTime = parsing.number
 ) -> Listing:
-    listing = await to_listing(
-        output, token, len(fields), _reader(fields, cluster, cache(read_time)), "sacct"
-    )
+    # Jobs are listed in order, so equal times are close together.
+    read = _reader(fields, cluster, lru_cache(maxsize=2048)(read_time))
+    listing = await to_listing(output, token, len(fields), read, "sacct")
     return replace(listing, jobs=without_started_tasks(listing.jobs))
 
 
@@ -108,7 +108,7 @@ def _reader(fields: Sequence[str], cluster: str, read_time: ReadTime) -> Reader:
             cluster=cluster,
             id=ids.checked(job_id, raw_id),
             raw_id=raw_id,
-            sluid=word(sluid) if has_token("S", stdout, stderr) else None,
+            details=Details(sluid=word(sluid)) if has_token("S", stdout, stderr) else NO_DETAILS,
             restarts=number(restarts),
             from_accounting=True,
             name=shared(name),

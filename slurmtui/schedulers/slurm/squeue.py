@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
-from slurmtui.model.job import ACTIVE_STATES, Job, State
+from slurmtui.model.job import ACTIVE_STATES, NO_DETAILS, Details, Job, State
 from slurmtui.model.launch import listed_command
 from slurmtui.remote.command import Command
 from slurmtui.schedulers.base import Listing
@@ -115,7 +115,7 @@ def _reader(cluster: str, naming: Naming, read_time: ReadTime) -> Reader:
             cluster=cluster,
             id=ids.checked(job_id, raw_id),
             raw_id=raw_id,
-            sluid=word(sluid[0]) if sluid and uses("S", output, errors) else None,
+            details=Details(sluid=word(sluid[0])) if sluid and uses("S", output, errors) else NO_DETAILS,
             tag=tag(comment, script_path),
             restarts=number(restarts),
             name=shared(name),

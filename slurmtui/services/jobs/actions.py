@@ -87,7 +87,7 @@ def applies_to(verb: Verb, job: Job) -> bool:
         case Verb.DROP_DEPENDENCY:
             return job.never_starts
         case Verb.REMOVE:
-            return not job.active and not job.is_deleted
+            return not job.active and not job.details.is_deleted
         case Verb.SIGNAL:
             return job.state in (State.RUNNING, State.SUSPENDED)
     # One in an unknown state may still run, unless it was never seen at all.
@@ -159,7 +159,7 @@ def why_not(verb: Verb, records: Sequence[Job]) -> Verdict:
 def _why_not_removed(records: Sequence[Job]) -> Verdict:
     if any(job.active for job in records):
         return Effect.FAILED, "has not finished: cancel it first"
-    if all(job.is_deleted for job in records):
+    if all(job.details.is_deleted for job in records):
         return Effect.NOT_NEEDED, "was already gone from the cluster"
     return Effect.FAILED, "is part of an array: only all of it can be removed"
 
@@ -183,7 +183,7 @@ def result(change: Change, shown: Job, before: Sequence[Job], after: Sequence[Jo
     if change.verb is Verb.CANCEL:
         return _cancelled(before, after)
     if change.verb is Verb.REMOVE and all(
-        job.is_deleted or not is_same_job_later(shown, job) for job in after
+        job.details.is_deleted or not is_same_job_later(shown, job) for job in after
     ):
         return Effect.DONE, "removed"
     if change.verb is Verb.REMOVE:

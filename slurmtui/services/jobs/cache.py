@@ -6,7 +6,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from slurmtui.model.job import Job, State
+from slurmtui.model.job import Job, State, with_cause
 from slurmtui.model.job_id import (
     common_tasks,
     in_array,
@@ -209,7 +209,7 @@ class JobCache:
     def enter_cause(self, job: Job) -> None:
         """Adds the cause that was read from a job's log, unless the job has started again since."""
         if (known := self._match(job)) and known.start == job.start:
-            self._put(replace(known, cause=job.cause), known)
+            self._put(with_cause(known, job.details.cause), known)
 
     def forget(self, job: Job) -> None:
         """Drops every record of a job or a whole array that has been removed."""

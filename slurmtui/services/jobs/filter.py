@@ -35,7 +35,7 @@ _TEXT_FIELDS: dict[str, Callable[[Job], str | None]] = {
     "partition": attrgetter("partition"),
     "node": attrgetter("node_list"),
     "dir": attrgetter("workdir"),
-    "why": lambda job: f"{explain(job) or ''} {job.reason or ''}\n{job.cause or ''}",
+    "why": lambda job: f"{explain(job) or ''} {job.reason or ''}\n{job.details.cause or ''}",
 }
 FIELDS = ("state", "cluster", "id", "note", *_TEXT_FIELDS)
 

@@ -72,7 +72,7 @@ def row_hints(job: Job, cluster: Cluster) -> Hints:
     actions = (
         name
         for name in _actions_for(job)
-        if _can_do(cluster, name) and not (name == "remove" and job.is_deleted)
+        if _can_do(cluster, name) and not (name == "remove" and job.details.is_deleted)
     )
     return tuple((name, "Release" if name == "hold" and job.held else _LABELS[name]) for name in actions)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import Unreachable
-from slurmtui.model.job import Job, State
+from slurmtui.model.job import Details, Job, State
 from slurmtui.services.cause_finder import CauseFinder
 from slurmtui.services.explain import Explainer
 from slurmtui.services.jobs.cache import JobCache
@@ -55,7 +55,11 @@ def rig(monkeypatch):
 
 
 def test_only_unexplained_failures_are_read_and_each_once(rig):
-    others = [failed(2, cause="known"), replace(failed(3), cluster="b"), failed(4, start=None)]
+    others = [
+        failed(2, details=Details(cause="known")),
+        replace(failed(3), cluster="b"),
+        failed(4, start=None),
+    ]
     rig.show([failed(1), *others, replace(failed(5), state=State.TIMEOUT)], 60)
     assert rig.read == [1]
 
@@ -84,28 +88,28 @@ def test_nothing_is_asked_without_a_connection_and_an_error_is_not_soon_repeated
 def test_a_cause_outlives_polls_but_not_a_requeue():
     cache, job = JobCache(), failed(1)
     cache.enter_queue([job])
-    cache.enter_cause(replace(job, cause="KeyError"))
+    cache.enter_cause(replace(job, details=Details(cause="KeyError")))
     cache.enter_queue([job])
     cache.enter_queue([])
     cache.enter_history([replace(job, from_accounting=True)])
     for text in ("why:keyerror", 'why:"code 1"'):
         assert len(JobFilter(text).select(cache.jobs)) == 1
     cache.enter_queue([replace(job, start=5, end=6, restarts=1)])
-    cache.enter_cause(replace(job, cause="KeyError"))
-    assert [job.cause for job in cache.jobs] == [None]
+    cache.enter_cause(replace(job, details=Details(cause="KeyError")))
+    assert [job.details.cause for job in cache.jobs] == [None]
 
 
 async def test_a_cause_that_is_read_later_replaces_the_stored_one(tmp_path):
     database = Database(tmp_path / "history.sqlite3")
     store = ClusterStore(database, "a", ClusterConfig())
     for cause in ("an error that it survived", "KeyError"):
-        await store.save_cause(failed(1, cause=cause))
-    assert [job.cause for job in await store.load_by_parent(["1"])] == ["KeyError"]
+        await store.save_cause(failed(1, details=Details(cause=cause)))
+    assert [job.details.cause for job in await store.load_by_parent(["1"])] == ["KeyError"]
     await database.close()
 
 
 async def test_a_remembered_cause_stays_out_of_what_is_sent_without_log_text():
-    job = failed(1, cause="token=secret")
-    notification = messages.ended(job, job.cause, late=False)
+    job = failed(1, details=Details(cause="token=secret"))
+    notification = messages.ended(job, job.details.cause, late=False)
     assert "secret" not in f"{notification.text_without_log} {notification.job}"
     assert await messages.scheduler_causes([(None, job)]) == ["exited with code 1"]

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from slurmtui.model.job import Job, State
+from slurmtui.model.job import Details, Job, State
 from slurmtui.model.job_info import headline, sections, shorten_home
 from slurmtui.model.job_report import cause_or_explanation, summarise
 
@@ -19,10 +19,22 @@ RAN = replace(WAITING, start=100, elapsed=221, time_limit=600)
         (replace(RAN, state=State.RUNNING, time_limit=200), "Running for 3:41"),
         (replace(RAN, state=State.COMPLETED), "Completed after 3:41"),
         (replace(RAN, state=State.FAILED, exit_code=3), "Failed after 3:41: exited with code 3"),
-        (replace(RAN, state=State.FAILED, cause="KeyError: 'lr'"), "Failed after 3:41: KeyError: 'lr'"),
-        (replace(RAN, state=State.OUT_OF_MEMORY, cause="Error"), "Failed after 3:41: ran out of memory"),
         (
-            replace(RAN, state=State.FAILED, native_state="NODE_FAIL", note="its node failed", cause="Error"),
+            replace(RAN, state=State.FAILED, details=Details(cause="KeyError: 'lr'")),
+            "Failed after 3:41: KeyError: 'lr'",
+        ),
+        (
+            replace(RAN, state=State.OUT_OF_MEMORY, details=Details(cause="Error")),
+            "Failed after 3:41: ran out of memory",
+        ),
+        (
+            replace(
+                RAN,
+                state=State.FAILED,
+                native_state="NODE_FAIL",
+                note="its node failed",
+                details=Details(cause="Error"),
+            ),
             "Failed after 3:41: its node failed",
         ),
         (replace(RAN, state=State.CANCELLED, note="cancelled by root"), "Cancelled by root after 3:41"),
@@ -35,7 +47,7 @@ def test_the_headline_says_what_happened_and_why(job, expected):
 
 
 def test_one_tasks_cause_is_not_given_as_its_arrays():
-    failed = replace(RAN, id="7_0", state=State.FAILED, native_state="FAILED", cause="Error")
+    failed = replace(RAN, id="7_0", state=State.FAILED, native_state="FAILED", details=Details(cause="Error"))
     tasks = [failed, replace(RAN, id="7_1", state=State.COMPLETED)]
     array = summarise("7", tasks)
     assert headline(array, cause_or_explanation(array), tasks) == "Tasks: 1 failed, 1 completed"

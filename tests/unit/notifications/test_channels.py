@@ -19,7 +19,7 @@ from slurmtui.config.schema import CommandConfig, WebhookConfig
 from slurmtui.errors import ActionFailed, UsageError
 from slurmtui.model.job import Job, State
 from slurmtui.model.notification import Notification, for_slack, for_terminal
-from slurmtui.services.notifications import channels as posting
+from slurmtui.services.notifications import webhook as posting
 from slurmtui.services.notifications.channels import (
     TryLater,
     configured_channels,
@@ -255,8 +255,8 @@ def test_the_address_is_in_no_output_and_no_file_but_the_config(offline_laptop, 
     results = [laptop.run("doctor"), laptop.run("watch", "--test", code=1)]
     # A fault where the address is at hand, with a message that quotes it.
     fault = (
-        "from slurmtui.services.notifications import channels\n"
-        "channels.is_web_address = lambda address: {}[address]\n"
+        "from slurmtui.services.notifications import webhook\n"
+        "webhook.is_web_address = lambda address: {}[address]\n"
         "from slurmtui.cli.main import main; main()"
     )
     argv = [sys.executable, "-c", fault, "--config", laptop.config, "watch", "--test"]
