@@ -8,6 +8,7 @@ import time
 from benchmarks import report
 from benchmarks.parts import (
     browse,
+    cloud,
     filter_sort,
     idle,
     keys,
@@ -36,6 +37,7 @@ PARTS = {
     "resubmit": resubmit,
     "ranking": ranking,
     "browse": browse,
+    "cloud": cloud,
     "soak": soak,
 }
 

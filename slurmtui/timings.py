@@ -39,6 +39,11 @@ class Timings(NamedTuple):
     """How long one chunk of a large file should take."""
     sftp_retries: tuple[float, ...] = (0.05, 0.1, 0.25, 0.5, 1.0)
     """The waits after a refused session. sshd frees a closed one late, and refuses another until then."""
+    cloud_retries: float = 15
+    """How long a call to Google Cloud is tried again."""
+    cloud_log: float = 3
+    cloud_files: float = 30
+    """How often a VM uploads its log, and its other files."""
     webhook: float = 10
     longest_pause_after_crashes: float = 1800
     """The longest that a pool waits before it starts workers again."""

@@ -21,7 +21,7 @@ _CSV = f"(echo step,loss; seq -f %g,{{n}}.5 {LINES}) > {{out}}/metrics.csv"
 COMMAND = f"{_CSV}; seq -f 'step=%g loss={{n}}.5' {LINES}"
 
 
-def _run(argv, home):
+def run(argv, home):
     """Returns the command's seconds and the lines that it printed."""
     began, environment = time.perf_counter(), {**BASE_ENVIRONMENT, "HOME": home}
     result = subprocess.run(argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
@@ -31,7 +31,7 @@ def _run(argv, home):
 
 
 def _median_seconds(argv, home, times, lines):
-    runs = [_run(argv, home) for _ in range(times)]
+    runs = [run(argv, home) for _ in range(times)]
     if any(len(printed) < lines for _, printed in runs):
         raise NotMeasured(f"{argv[0]} printed fewer than {lines} lines")
     return median(seconds for seconds, _ in runs)
@@ -48,8 +48,8 @@ def measure(stage):
     ssh = ["ssh", "-F", sandbox.ssh_config, cluster["host"]]
     with sandbox.link("alpha", RTT_MS) as link:
         sandbox.add_alias(cluster["host"], link)
-        _, (ref,) = _run([*ours, "submit", home / "job.toml"], home)
-        _run([*ours, "wait", ref], home)
+        _, (ref,) = run([*ours, "submit", home / "job.toml"], home)
+        run([*ours, "wait", ref], home)
         for what, options, files in (
             ("logs", [], "*.out"),
             ("CSV files", ["--from", "{out}/metrics.csv"], "$(find . -name metrics.csv)"),

@@ -260,6 +260,7 @@ class Job:
         native_options: Sequence[str] = (),
         inexact: bool = False,
         allow_large_code: bool = False,
+        allow_cost: bool = False,
     ) -> "Job":
         """Submit it again, or only its run's `failed` tasks. See `AsyncJob.rerun`."""
         return self._runner.submit(
@@ -270,6 +271,7 @@ class Job:
                 native_options=native_options,
                 inexact=inexact,
                 allow_large_code=allow_large_code,
+                allow_cost=allow_cost,
             )
         )
 
@@ -311,6 +313,7 @@ class Client:
         arguments: Iterable[object] = (),
         native_options: Sequence[str] = (),
         allow_large_code: bool = False,
+        allow_cost: bool = False,
         replace: bool = False,
         skip_unreachable: bool = False,
     ) -> Job:
@@ -324,6 +327,7 @@ class Client:
                 arguments=arguments,
                 native_options=native_options,
                 allow_large_code=allow_large_code,
+                allow_cost=allow_cost,
                 replace=replace,
                 skip_unreachable=skip_unreachable,
             )

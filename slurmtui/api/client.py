@@ -152,6 +152,7 @@ class AsyncClient:
         arguments: Iterable[object] = (),
         native_options: Sequence[str] = (),
         allow_large_code: bool = False,
+        allow_cost: bool = False,
         replace: bool = False,
         skip_unreachable: bool = False,
     ) -> AsyncJob:
@@ -160,6 +161,7 @@ class AsyncClient:
         `cluster` is needed where there are several. `workdir` is a folder there, `arguments` go to the
         script, and `native_options` to the scheduler. `code` is a local folder, in an uploaded copy of which
         the job runs. Above 100 MiB or 5,000 files that needs `allow_large_code`.
+        A job that costs money, as on Google Cloud, needs `allow_cost`.
         On Kubernetes, `replace` first deletes the jobs of the same name, even while they run. Without it,
         a manifest whose name is in use raises NameTaken.
         A sweep is split over a list of clusters, and with `skip_unreachable` over those of them that are up.
@@ -182,7 +184,7 @@ class AsyncClient:
                 choices = " or ".join(f"cluster={each.name!r}" for each in chosen)
                 raise UsageError("It is not clear which cluster to submit to", hint=f"Give one: {choices}")
             up = await clusters_to_use(chosen, request.spec, may_skip, self._connect)
-            return await self._submit(up, request, allow_large_code, replace)
+            return await self._submit(up, request, allow_large_code, allow_cost, replace)
 
         return await self._lifetime.run(work)
 
@@ -280,7 +282,12 @@ class AsyncClient:
             await self._monitor.status_batcher(each).connect()
 
     async def _submit(
-        self, clusters: Sequence[Cluster], request: PlanRequest, allow_large_code: bool, replace: bool = False
+        self,
+        clusters: Sequence[Cluster],
+        request: PlanRequest,
+        allow_large_code: bool,
+        allow_cost: bool,
+        replace: bool = False,
     ) -> AsyncJob:
         async def may_upload(size_warning: str) -> bool:
             if not allow_large_code:
@@ -288,11 +295,17 @@ class AsyncClient:
                 raise UsageError("The code to upload is unusually large", size_warning, hint)
             return True
 
+        async def may_spend(cost: str) -> bool:
+            if allow_cost is not True:
+                raise UsageError("This job costs money", cost, "To submit it, pass allow_cost=True.")
+            return True
+
         submitter = Submitter(
             clusters,
             request,
             self._workspace.config.download_dir,
             may_upload=may_upload,
+            may_spend=may_spend,
             may_replace=_never_replace,
             replaces=replace,
             on_wait=warn,

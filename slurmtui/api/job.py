@@ -47,7 +47,7 @@ from slurmtui.services.transfers.transfer import Resuming
 from slurmtui.services.workspace import Workspace
 
 Result = TypeVar("Result")
-Submit = Callable[[Sequence[Cluster], PlanRequest, bool], Awaitable["AsyncJob"]]
+Submit = Callable[[Sequence[Cluster], PlanRequest, bool, bool], Awaitable["AsyncJob"]]
 """A client's submit. Its last argument allows large code."""
 
 
@@ -325,6 +325,7 @@ class AsyncJob:
         native_options: Sequence[str] = (),
         inexact: bool = False,
         allow_large_code: bool = False,
+        allow_cost: bool = False,
     ) -> "AsyncJob":
         """Submit it again, or only its run's `failed` tasks, and return the handle on that attempt.
 
@@ -339,7 +340,7 @@ class AsyncJob:
             source = await rerun_source(
                 workspace, parts, failed=failed, code=code, more=more, options=options, inexact=inexact
             )
-            return await self._submit([source.cluster], source.request(), allow_large_code)
+            return await self._submit([source.cluster], source.request(), allow_large_code, allow_cost)
 
         return await self._lifetime.run(work)
 

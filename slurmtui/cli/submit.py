@@ -234,6 +234,10 @@ async def _submit(
     async def may_upload(size_warning: str) -> bool:
         return yes or await _confirm_submit(f"{size_warning} Upload it?")
 
+    async def may_spend(cost: str) -> bool:
+        warn(cost)
+        return yes or await _confirm_submit("This costs money. Submit it?")
+
     async def may_make(missing: "MissingWorkdir") -> bool:
         missing.hint = "Create the working directory first, or add --yes to have it created."
         if yes:
@@ -248,6 +252,7 @@ async def _submit(
         request,
         workspace.config.download_dir,
         may_upload=may_upload,
+        may_spend=may_spend,
         may_make=may_make,
         may_replace=may_replace,
         replaces=replace,
@@ -299,7 +304,7 @@ def _print_plan(planned: "SubmitPlan") -> None:
     """Prints a dry run. Only the script goes to stdout, with the tasks as comments, so it can be run."""
     from slurmtui.model.sweep import SweepTasks, format_parameters
 
-    for warning in planned.warnings:
+    for warning in filter(None, (*planned.warnings, planned.cost)):
         warn(warning)
     sweep = planned.request.spec.sweep
     for part in planned.parts:

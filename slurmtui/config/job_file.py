@@ -60,7 +60,8 @@ class _Resources(Struct, kw_only=True):
     array: str | None = None
     """A job array without a sweep, such as `"0-99%4"`."""
     max_restarts: Annotated[int, Meta(ge=0, le=1000)] | None = None
-    """How often Slurm may requeue it after its time limit or a preemption. It needs `command`."""
+    """How often Slurm may requeue it after its time limit or a preemption, or a `spot` task may restart.
+    It needs `command`."""
     restart_warning: Any = None
     """How long before the limit the command then gets TERM: by default `"2m"`, and at most half of it."""
     native: list[str] | str = []
@@ -75,7 +76,7 @@ class _Environment(Struct, kw_only=True):
     venv: str | None = None
     """A virtual environment's folder."""
     container: str | None = None
-    """An Apptainer or Singularity image, or the pod's image. Modules load outside it."""
+    """An Apptainer or Singularity image, or the pod's or VM's image. Modules load outside it."""
     variables: dict[str, Any] = {}
     """Exported as plain text, as in `{ OMP_NUM_THREADS = "4" }`."""
 

@@ -86,14 +86,21 @@ def _checked_keys(path: Path, chosen: dict[str, str]) -> dict[str, str]:
     return with_keys_given_up(keys)
 
 
-def checked_cluster(path: Path, name: str, cluster: ClusterConfig) -> ClusterConfig:
-    key = f"clusters.{name}"
-    if not is_cluster_name(name):
-        raise wrong_key(path, key, "not a usable name", "Use letters, digits, dots, dashes and underscores.")
+def _refuse_idle_ssh_keys(path: Path, key: str, cluster: ClusterConfig) -> None:
+    for host_key in ("host", "files_host", *_SSH_KEYS) if cluster.is_a_service else ():
+        if getattr(cluster, host_key) is not None:
+            raise wrong_key(path, f"{key}.{host_key}", f"{cluster.scheduler} needs no SSH", "Remove it.")
     for ssh_key in _SSH_KEYS:
         if not (cluster.host or cluster.files_host) and getattr(cluster, ssh_key) is not None:
             hint = f'Add host = "...", or remove {ssh_key} if the cluster is this machine.'
             raise wrong_key(path, f"{key}.{ssh_key}", "set, but there is no host", hint)
+
+
+def checked_cluster(path: Path, name: str, cluster: ClusterConfig) -> ClusterConfig:
+    key = f"clusters.{name}"
+    if not is_cluster_name(name):
+        raise wrong_key(path, key, "not a usable name", "Use letters, digits, dots, dashes and underscores.")
+    _refuse_idle_ssh_keys(path, key, cluster)
     jumps = [] if cluster.jump_host is None else cluster.jump_host.split(",")
     hosts = [("host", cluster.host), ("files_host", cluster.files_host)]
     for field, address in (*hosts, *(("jump_host", jump) for jump in jumps)):

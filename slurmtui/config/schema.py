@@ -36,6 +36,8 @@ class SchedulerConfig(Struct, frozen=True, kw_only=True):
     job_keys: ClassVar[Mapping[str, JobKey]] = {}
     """The keys that it adds to a job file, each as `resources.NAME` or `environment.NAME`."""
     native_format: ClassVar[NativeFormat | None] = None
+    service: ClassVar[str] = ""
+    """The scheduler's name, if it is a service that every machine reaches alike, with no host."""
 
     @property
     def identity(self) -> list[str | None]:
@@ -85,6 +87,11 @@ class ClusterConfig(Struct, frozen=True, kw_only=True):
     """Refuse to submit, change jobs or write files."""
     scheduler_configs: tuple[SchedulerConfig, ...] = ()
     """The values of the keys that schedulers declare, where any was given. It is not a key itself."""
+
+    @property
+    def is_a_service(self) -> bool:
+        """Whether its scheduler is reached with no host, and is not on this machine either."""
+        return any(own.service == self.scheduler for own in self.scheduler_configs)
 
     def of(self, kind: type[Declared]) -> Declared:
         """Returns one scheduler's own keys."""

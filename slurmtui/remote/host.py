@@ -71,7 +71,7 @@ class Host:
         self.login_policy = LoginPolicy()
         self._transport = transport
         self.startup = startup
-        self._log = log or CommandLog()
+        self.log = log or CommandLog()
         self._pool = ShellPool(self._start_shell)
         self._connecting = asyncio.Lock()
         self._became_connected = asyncio.Event()
@@ -106,7 +106,7 @@ class Host:
         self._pool.clear(self._not_connected())
         self._awaits_login |= may_prompt
         try:
-            with self._log.record(self.name, "(log in)") as entry:
+            with self.log.record(self.name, "(log in)") as entry:
                 await self._transport.connect(may_ask=may_prompt)
                 entry.outcome = "connected"
         finally:
@@ -171,7 +171,7 @@ class Host:
     ) -> AsyncIterator[Channel]:
         """Opens a channel outside the pool of shells. `attached.py` runs a command on one."""
         opening = partial(self._transport.open, command_line, window)
-        with self._log.record(self.name, shown) as entry:
+        with self.log.record(self.name, shown) as entry:
             async with self._pool.extra_session(opening, may_pause=may_pause) as channel:
                 yield channel
             entry.outcome = "ended"
@@ -209,7 +209,7 @@ class Host:
             raise self._not_connected()
         async with self._pool.borrow(lane) as shell:
             begun.set()
-            with self._log.record(self.name, str(command), command.series) as entry:
+            with self.log.record(self.name, str(command), command.series) as entry:
                 result = await self._run_on(shell, command, sink, feed)
                 entry.outcome, entry.failed = (
                     f"exit {result.status}",
@@ -242,7 +242,7 @@ class Host:
             running.exception()  # Its caller may have left, and asyncio would print it.
 
     async def _start_shell(self) -> Shell:
-        with self._log.record(self.name, f"(start a {'login ' if self.startup.login else ''}shell)") as entry:
+        with self.log.record(self.name, f"(start a {'login ' if self.startup.login else ''}shell)") as entry:
             shell = await self._shell_on(await self._transport.open(self.startup.command_line))
             entry.outcome = "ready"
             return shell

@@ -1,4 +1,4 @@
-"""The bash script that runs a job description's command, under a scheduler's own header."""
+"""The script that runs a job description's command, under a scheduler's own header."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,6 +7,8 @@ from slurmtui.model.spec import OUT, Environment, JobSpec, names_in, out_stem, s
 from slurmtui.model.sweep import TaskRange
 from slurmtui.remote.command import quote
 
+JOB_ID, TASK_ID = "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID"
+
 # A job inherits `module` only from a bash login.
 _FIND_MODULE = """\
 for init in "$MODULESHOME/init/bash" /etc/profile.d/{modules,lmod,z00_lmod}.sh; do
@@ -14,6 +16,7 @@ for init in "$MODULESHOME/init/bash" /etc/profile.d/{modules,lmod,z00_lmod}.sh; 
 done"""
 _APPTAINER = '"$(command -v apptainer || command -v singularity || echo apptainer)"'
 # Small images have no bash.
+_BEST_SHELL = '"$(command -v bash || echo sh)"'
 _IN_A_SHELL = """sh -c 'exec "$(command -v bash || echo sh)" -c "$@"' sh"""
 
 
@@ -42,6 +45,25 @@ def batch_script(
     command = [*activations(environment), substitute(spec.command, variables).rstrip()]
     lines += [_in_container(spec, command, variables)] if environment.container else command
     return encode("\n".join(lines) + "\n")
+
+
+def posix_script(spec: JobSpec, header: Sequence[str], task_range: TaskRange | None) -> bytes:
+    """Returns the script for any POSIX shell, as an image may have no bash. It reads JOB_ID and TASK_ID."""
+    lines = ["#!/bin/sh", *header]
+    variables: dict[str, str] = {}
+    if sweep := spec.sweep:
+        lines.append(task_line(TASK_ID, task_range))
+        for name, (variable, values, stride) in sweep_variables(sweep, spec.command).items():
+            variables[name] = variable
+            lines.append(f"set -- {' '.join(map(quote_for_script, values))}")
+            lines.append(f"shift $((task / {stride} % {len(values)})); {variable}=$1; set --")
+    if OUT in names_in(spec.command):
+        variables[OUT] = f"sweep_{OUT}"
+        task = task_folder(task_range) if sweep else f"/${TASK_ID}" if spec.resources.array else ""
+        lines.append(f'{variables[OUT]}="${{PWD%/}}/{out_stem(spec)}${JOB_ID}{task}"')
+        lines.append(f'mkdir -p "${variables[OUT]}" || exit')
+    lines += activations(spec.environment)
+    return encode("\n".join([*lines, substitute(spec.command, variables).rstrip(), ""]))
 
 
 def task_line(task_index: str, task_range: TaskRange | None) -> str:
@@ -89,6 +111,14 @@ def quote_for_script(text: str) -> str:
 def interpreter_of(script: bytes) -> str:
     """Returns its `#!` line quoted, and split as the kernel would: a program and at most one argument."""
     return " ".join(map(quote, decode(script[2:].partition(b"\n")[0]).strip().split(None, 1)))
+
+
+def portable_interpreter(script: str) -> str:
+    """Returns the quoted words that run a script in any image. A shell script gets bash if it can."""
+    shebang = script.partition("\n")[0].removeprefix("#!").split()
+    program, *options = shebang[1:] if shebang[0].endswith("/env") and shebang[1:] else shebang
+    is_shell = program.rpartition("/")[2] in ("sh", "bash")
+    return " ".join([_BEST_SHELL, *map(quote, options)] if is_shell else map(quote, shebang))
 
 
 def _path(path: str) -> str:

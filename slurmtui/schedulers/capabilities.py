@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 # Every start imports this file, and few need these.
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+    from pathlib import Path
 
     from slurmtui.errors import NotFound, SlurmtuiError
     from slurmtui.model.explanation import Explanation
+    from slurmtui.model.files import FileEntry
     from slurmtui.model.job import Job
     from slurmtui.model.nodes import FairShare, FreeResources
     from slurmtui.model.spec import JobSpec
@@ -98,7 +100,7 @@ class ForgetsTasks(ABC):
 class Requeues(ABC):
     """A scheduler that can run a job again under the same id, and keeps a record of each attempt.
 
-    Its `render` honours `max_restarts`.
+    Its `render` honours `max_restarts`, or `warnings_for` says how far it does.
     """
 
     @reads
@@ -121,6 +123,14 @@ class Estimates(ABC):
     @abstractmethod
     async def estimate(self, submission: Submission) -> int:
         """Returns the seconds until it would start, without submitting. Raises ActionFailed for a refusal."""
+
+
+class Charges(ABC):
+    """A scheduler whose jobs cost money, so that the user is asked before each submit."""
+
+    @abstractmethod
+    def cost(self, submission: Submission) -> str:
+        """Returns a few lines on the most that it can use."""
 
 
 class ResolvesRequests(ABC):
@@ -190,6 +200,23 @@ class HasEvents(ABC):
         """Returns the job's recent events, a line each, the oldest first."""
 
 
+class Finding(NamedTuple):
+    """What one step of `doctor` found."""
+
+    text: str
+    is_warning: bool = False
+
+
+class ChecksSetup(ABC):
+    """A scheduler that is reached with no host, and so has its own steps for `doctor`."""
+
+    setup_steps: Sequence[str]
+
+    @abstractmethod
+    def check_setup(self) -> AsyncIterator[Finding]:
+        """Yields a finding for each of the steps, and raises at the one that fails. Changes nothing."""
+
+
 class Measures(ABC):
     """A scheduler that measures the resources that jobs use."""
 
@@ -257,6 +284,26 @@ class PathMap(ABC):
         """Returns the error for a job whose working directory is not known."""
 
 
+class ObjectStore(PathMap):
+    """Storage that no shell reaches, and that tasks copy to and from instead of sharing."""
+
+    @abstractmethod
+    async def digests(self, folder: str, entries: Sequence[FileEntry]) -> dict[str, str]:
+        """Returns the SHA-256 of each of these files that is still as listed, by name."""
+
+    @abstractmethod
+    async def remove(self, folder: str, entries: Sequence[FileEntry]) -> None:
+        """Removes those of the files that are still as listed, and the empty folders."""
+
+    @abstractmethod
+    async def is_copy(self, path: str, local: Path) -> bool:
+        """Whether the local file has the stored one's checksum."""
+
+    @abstractmethod
+    async def other_versions(self, path: str) -> list[str]:
+        """Returns the paths at which other tasks saved their own versions of this file."""
+
+
 class NativeFile(NamedTuple):
     """A job in the scheduler's own format, where that is no script."""
 
@@ -265,7 +312,10 @@ class NativeFile(NamedTuple):
 
 
 class Containers(ABC):
-    """A scheduler whose jobs run in containers, so that their paths mean nothing on the host."""
+    """A scheduler whose jobs run in containers or VMs, so that their paths mean nothing on the host."""
+
+    copies_folder = False
+    """Whether each task runs in a copy of its folder. A submit that names none then gets a new one."""
 
     @property
     @abstractmethod
@@ -276,14 +326,13 @@ class Containers(ABC):
     def path_map(self, storage: Files) -> PathMap:
         """Returns the map of jobs' paths into `storage`: the files host's files, or else the host's own."""
 
-    @abstractmethod
-    def check_native_file(self, spec: JobSpec, file_name: str) -> None:
+    def check_native_file(self, spec: JobSpec, file_name: str) -> None:  # noqa: B027
         """Raises UsageError unless it takes this file of its `native_format` with the rest of `spec`."""
 
     @reads
-    @abstractmethod
-    async def native_file(self, submission: Submission) -> NativeFile:
-        """Returns the file that would be sent. A submission may also be such a file already."""
+    async def native_file(self, submission: Submission) -> NativeFile | None:
+        """Returns the file to show in place of the script. A submission may also be such a file already."""
+        return None
 
 
 # Getting inside a job

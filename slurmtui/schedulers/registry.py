@@ -6,6 +6,7 @@ import subprocess
 from slurmtui.config.schema import ClusterConfig, NativeFormat, SchedulerConfig, Schedulers
 from slurmtui.remote.host import Host
 from slurmtui.schedulers.base import Scheduler
+from slurmtui.schedulers.gcp.config import GcpConfig
 from slurmtui.schedulers.gridengine.config import GridEngineConfig
 from slurmtui.schedulers.kubernetes.config import KubernetesConfig
 from slurmtui.schedulers.process.config import ProcessConfig
@@ -15,6 +16,7 @@ SCHEDULERS: Schedulers = {
     "gridengine": GridEngineConfig,
     "kubernetes": KubernetesConfig,
     "process": ProcessConfig,
+    "gcp": GcpConfig,
 }
 """By scheduler name, what each adds to the config and to job files."""
 DETECTION_ORDER = ("slurm", "gridengine", "process")
@@ -40,6 +42,10 @@ def create_scheduler(config: ClusterConfig, host: Host) -> Scheduler:
             from slurmtui.schedulers.kubernetes.scheduler import Kubernetes
 
             return Kubernetes(host, config)
+        case "gcp":
+            from slurmtui.schedulers.gcp.scheduler import GoogleCloud
+
+            return GoogleCloud(host, config.of(GcpConfig))
     raise KeyError(config.scheduler)
 
 

@@ -20,8 +20,9 @@ from slurmtui.services.doctor import CheckStep, Report, check_connection, check_
 from slurmtui.services.local import LOCAL_CLUSTER, THIS_MACHINE
 from slurmtui.services.workspace import Workspace
 
-SCHEDULER_NAMES = tuple(SCHEDULERS)
-NOT_DETECTED = tuple(name for name in SCHEDULERS if name not in DETECTION_ORDER)
+SCHEDULER_NAMES = tuple(name for name, declared in SCHEDULERS.items() if not declared.service)
+"""Those that run on a host."""
+NOT_DETECTED = tuple(name for name in SCHEDULER_NAMES if name not in DETECTION_ORDER)
 
 
 class ClusterProbe:

@@ -24,7 +24,7 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.base import Listing, Scheduler
-from slurmtui.schedulers.capabilities import Containers, ForgetsTasks, PathMap
+from slurmtui.schedulers.capabilities import Containers, ForgetsTasks, ObjectStore, PathMap
 from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.services.read_only import read_only_files, read_only_scheduler
 from slurmtui.services.run_records import RunRecords
@@ -48,7 +48,9 @@ class RunLookup:
     ) -> None:
         self.store = store
         self.address = ClusterAddress(identity_of(config), place_of(config))
-        self.records = RunRecords(host, store, self.address, read_only=config.read_only)
+        self.records = RunRecords(
+            host, store, self.address, read_only=config.read_only or config.is_a_service
+        )
         self._scheduler = scheduler
         self._sweeps: dict[str, SweepTasks] = {}
         """Each part's sweep tasks, by its tag. Cached, as a record that did not change must stay equal."""
@@ -214,7 +216,11 @@ class Cluster:
     @cached_property
     def files(self) -> "Files":
         """The cluster's files, by the paths that its jobs use."""
-        return self.path_map.files if self.path_map else self._storage
+        return self._guarded(self.path_map.files) if self.path_map else self._storage
+
+    @property
+    def object_store(self) -> ObjectStore | None:
+        return self.path_map if isinstance(self.path_map, ObjectStore) else None
 
     @property
     def _storage(self) -> "Files":

@@ -1,7 +1,7 @@
 """Checks a cluster step by step, and changes nothing on it."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from enum import Enum
+from enum import Enum, StrEnum
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ from slurmtui.errors import HostKeyNotTrusted, LoginNeeded, NotFound, SlurmtuiEr
 from slurmtui.model.job import Job
 from slurmtui.remote.ssh.config import resolve_route
 from slurmtui.schedulers.base import NoHistory
-from slurmtui.schedulers.capabilities import History
+from slurmtui.schedulers.capabilities import ChecksSetup, History
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
 from slurmtui.services.workspace import Workspace
@@ -18,7 +18,7 @@ from slurmtui.services.workspace import Workspace
 _HISTORY_WINDOW = 3600
 
 
-class CheckStep(Enum):
+class CheckStep(StrEnum):
     """The steps between a config and a cluster's files, in the order in which they are checked."""
 
     CONFIG = "config"
@@ -44,21 +44,21 @@ class Verdict(Enum):
 class Check(Struct, frozen=True):
     """The result of one step."""
 
-    step: CheckStep
+    step: str
     verdict: Verdict
     finding: str
     error: SlurmtuiError | None = None
     """Set when it failed."""
 
     def __str__(self) -> str:
-        return f"{self.verdict.value} {self.step.value:<11}{self.finding}"
+        return f"{self.verdict.value} {self.step:<11}{self.finding}"
 
 
-def passed(step: CheckStep, finding: str) -> Check:
+def passed(step: str, finding: str) -> Check:
     return Check(step, Verdict.PASSED, finding)
 
 
-def failed(step: CheckStep, error: SlurmtuiError) -> Check:
+def failed(step: str, error: SlurmtuiError) -> Check:
     return Check(step, Verdict.FAILED, error.title, error)
 
 
@@ -82,14 +82,21 @@ async def run_checks(workspace: Workspace, cluster: Cluster, report: Report) -> 
             str(workspace.config_path) if configured else "not in the config file, so the defaults apply",
         )
     )
-    if (
+    steps: Sequence[str] = list(CheckStep)
+    if isinstance(scheduler := cluster.scheduler, ChecksSetup):
+        steps = [CheckStep.CONFIG, *scheduler.setup_steps]
+        try:
+            async for text, is_warning in scheduler.check_setup():
+                record(Check(steps[len(checks)], Verdict.WARNING if is_warning else Verdict.PASSED, text))
+        except SlurmtuiError as error:
+            record(failed(steps[len(checks)], error))
+    elif (
         await check_connection(cluster, record)
         and await check_scheduler(cluster, record)
         and await _attempt(CheckStep.ACCOUNTING, _accounting(cluster), record)
         and await _attempt(CheckStep.FILES, _files(cluster), record)
     ):
         return None
-    steps = list(CheckStep)
     for step in steps[steps.index(checks[-1].step) + 1 :]:
         report(Check(step, Verdict.SKIPPED, "not checked"))
     return checks[-1].error

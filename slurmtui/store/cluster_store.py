@@ -265,7 +265,7 @@ def place_of(config: ClusterConfig) -> str:
 def _hash_of(config: ClusterConfig, setup: str | None, environment: Mapping[str, str]) -> str:
     parts = [config.host, config.user, config.port, config.ssh_config, config.scheduler, setup]
     parts += [value for own in config.scheduler_configs for value in own.identity]
-    if config.host is None:
+    if config.host is None and not config.is_a_service:
         parts += [os.uname().nodename, environment.get("SLURM_CONF"), environment.get("SLURM_CLUSTERS")]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 

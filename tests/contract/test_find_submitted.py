@@ -16,7 +16,8 @@ from tests.support.site import kinds, open_site
 ANSWERS = 'cd "${XDG_STATE_HOME:-$HOME/.local/state}/slurmtui/submits-1"'
 
 
-@pytest.fixture(params=kinds(slow=["slurm"], without=["gridengine over ssh"]))
+# Google Cloud has no host to keep answers on. tests/scenarios/gcp/test_submitting.py tries its own way.
+@pytest.fixture(params=kinds(slow=["slurm"], without=["gridengine over ssh", "gcp"]))
 async def site(request, tmp_path):
     async with open_site(request.param, request, tmp_path) as site:
         await site.cluster.connect()

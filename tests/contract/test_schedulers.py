@@ -68,7 +68,7 @@ async def test_a_job_from_start_to_end(site):
 async def test_logs_go_where_the_script_says_and_files_can_be_fetched(site, tmp_path):
     body = "echo out; echo err >&2; mkdir results; echo 7 >results/n\n"
     if Lack.LOG_FILES in site.dialect.lacks:
-        job_id = await site.start(body)
+        job_id = await site.start(body, shared=False)
         job = await site.until(job_id, State.COMPLETED)
         assert job.exit_code == 0
         assert sorted((await site.log(job_id)).split()) == ["err", "out"]
@@ -168,7 +168,12 @@ async def test_a_sweep_runs_each_combination_once_within_its_cap_with_the_laptop
         echo - >>running; [ {seed} != 2 ]
     """
     sweep = {"max_running": 2, "parameters": {"text": values, "seed": [0, 1, 2]}}
-    described = {"name": 'a "b" #c \\', "command": command, "resources": {"time": "2h"}, "sweep": sweep}
+    described = {
+        "name": 'a "b" #c \\',
+        "command": site.in_shared_folder(command),
+        "resources": {"time": "2h"},
+        "sweep": sweep,
+    }
     array = await site.submit_described(described)
     await site.cluster.close()
     events = site.folder / "running"
@@ -183,6 +188,8 @@ async def test_a_sweep_runs_each_combination_once_within_its_cap_with_the_laptop
         State.COMPLETED: 4,
         State.FAILED: 2,
     }
+    if Lack.SHARED_FILES in site.dialect.lacks:
+        await Download(site.cluster, [f"{site.folder}/out"], site.folder).run()
     got = [path.read_text() for path in sorted(site.folder.glob(f"out/*-{array}/*/got"))]
     assert got == [f"{text}|{seed}|{text}" for text in values for seed in (0, 1, 2)]
     assert not (site.folder / "hacked").exists()
@@ -207,7 +214,8 @@ async def test_a_resource_is_granted_or_said_not_to_be(site):
             return
         assert time.monotonic() < deadline, job
         await asyncio.sleep(0.1)
-    assert (job.gpus, job.cpus) == (2, 4) or (phrases and all(phrase in said for phrase in phrases))
+    cpus = min(job.cpus, 4) if Lack.EXACT_SIZES in site.dialect.lacks else job.cpus
+    assert (job.gpus, cpus) == (2, 4) or (phrases and all(phrase in said for phrase in phrases))
 
 
 async def test_submits_at_once_get_different_ids(site):

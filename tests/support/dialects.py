@@ -20,6 +20,10 @@ class Lack(Enum):
     """A job is unknown for a moment between leaving the queue and reaching accounting."""
     OWNERS = auto()
     """A job does not belong to the account that is logged in."""
+    SHARED_FILES = auto()
+    """A job runs in a copy of its folder, so it sees no later change there."""
+    EXACT_SIZES = auto()
+    """A job gets a whole machine, which may have more than it asked for."""
 
 
 @dataclass(frozen=True, kw_only=True)

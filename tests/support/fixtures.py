@@ -13,6 +13,7 @@ pytest_plugins = [
     "tests.support.newcomer",
     "tests.support.skipping",
     "tests.support.slurm_calls",
+    "tests.support.gcp_site",
     "tests.support.gridengine_site",
     "tests.support.kubernetes_site",
 ]

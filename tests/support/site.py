@@ -13,6 +13,7 @@ The contract's job scripts need only busybox's sh, and take an id for a word wit
 import asyncio
 import importlib
 import secrets
+import shlex
 import subprocess
 import time
 from contextlib import asynccontextmanager
@@ -36,6 +37,7 @@ _MODULES = {
     "gridengine here": "tests.support.gridengine_site",
     "gridengine over ssh": "tests.support.gridengine_site",
     "kubernetes": "tests.support.kubernetes_site",
+    "gcp": "tests.support.gcp_site",
 }
 KINDS = ("slurm", "process over ssh", "process here", *_MODULES)
 
@@ -49,9 +51,13 @@ def kinds(*, slow=(), without=()):
     ]
 
 
+async def _agree(_):
+    return True
+
+
 async def submit(cluster, request):
     """Through the workflow that the commands, the app and the API use. Returns the first result."""
-    submitter = Submitter([cluster], await request.read(), "downloads")
+    submitter = Submitter([cluster], await request.read(), "downloads", may_spend=_agree)
     try:
         await submitter.submit()
     finally:
@@ -86,8 +92,9 @@ class Site:
         self.warnings = submitted.warnings
         return submitted.job_id
 
-    async def start(self, body, *, name=None, seconds=None, array=None, file="job.sh"):
+    async def start(self, body, *, name=None, seconds=None, array=None, file="job.sh", shared=True):
         """Submits in the scheduler's own syntax, or else as a job file."""
+        body = self.in_shared_folder(body) if shared else body
         if self.dialect.options:
             return await self.submit(body, *self.dialect.options(name, seconds, array), name=file)
         resources = {"time": seconds and f"{seconds}s", "array": array}
@@ -97,6 +104,11 @@ class Site:
             "resources": {key: value for key, value in resources.items() if value},
         }
         return await self.submit_described(described, f"{file}.toml")
+
+    def in_shared_folder(self, body):
+        """The commands, run where the test sees their files at once. A stand-in's VMs are on this machine."""
+        is_apart = Lack.SHARED_FILES in self.dialect.lacks
+        return f"cd {shlex.quote(str(self.folder))}\n{body}" if is_apart else body
 
     async def submit_described(self, described, file="job.toml"):
         tables = {name: {**table, **described.get(name, {})} for name, table in self.dialect.defaults.items()}

@@ -17,6 +17,7 @@ from slurmtui.model.job import Job, State
 from slurmtui.model.job_report import as_json
 from slurmtui.model.transfer import TRANSFER_VERSION
 from slurmtui.model.usage import Suggestion
+from slurmtui.schedulers.gcp.definition import SETTINGS_VERSION
 from slurmtui.schedulers.gridengine import metadata
 from slurmtui.schedulers.process.record import RECORD_VERSION
 from slurmtui.services.nodes import NodesReport
@@ -120,6 +121,7 @@ def test_the_stored_formats_have_their_versions():
         "A pool's memory": POOL_STATE_VERSION,
         "Kubernetes logs": kubernetes_archive.VERSION,
         "Plain processes": RECORD_VERSION,
+        "Google Cloud settings": SETTINGS_VERSION,
         "Grid Engine notes": metadata.VERSION,
     }
     assert {name: int(version) for name, version in rows if name in versions} == versions

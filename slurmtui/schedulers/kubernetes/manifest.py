@@ -11,9 +11,10 @@ from slurmtui.errors import UsageError
 from slurmtui.model.job_id import index_list
 from slurmtui.model.spec import Resources
 from slurmtui.model.submission import Submission
+from slurmtui.schedulers.batch_script import JOB_ID
 from slurmtui.schedulers.kubernetes import objects
 from slurmtui.schedulers.kubernetes.config import HOST_IPC, KubernetesConfig
-from slurmtui.schedulers.kubernetes.request import JOB_ID, TASKS, PodRequest, command_for, runs_of
+from slurmtui.schedulers.kubernetes.request import TASKS, PodRequest, command_for, runs_of
 
 Object = dict[str, Any]
 

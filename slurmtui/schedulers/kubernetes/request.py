@@ -1,28 +1,25 @@
 """What a submission's options ask of a pod, and the script and command line that run in it."""
 
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from msgspec.structs import replace
 
-from slurmtui.base.text import decode, encode
+from slurmtui.base.text import decode
 from slurmtui.errors import WrongOption
 from slurmtui.model.spec import (
-    OUT,
     Environment,
     JobSpec,
     Resources,
-    names_in,
-    out_stem,
-    substitute,
-    sweep_variables,
 )
 from slurmtui.model.submission import Submission
 from slurmtui.model.sweep import TaskRange
-from slurmtui.remote.command import quote
-from slurmtui.schedulers.batch_script import activations, quote_for_script, task_folder, task_line
+from slurmtui.schedulers.batch_script import (
+    TASK_ID,
+    portable_interpreter,
+    posix_script,
+)
 from slurmtui.schedulers.kubernetes.config import (
     SECRET_FORM,
     SHARED_MEMORY_FORM,
@@ -41,17 +38,14 @@ from slurmtui.schedulers.sbatch.options import (
     time_limit,
 )
 from slurmtui.schedulers.sbatch.request import effective_request
-from slurmtui.schedulers.sbatch.resources import MEMORY_OPTIONS, needs, parse_memory
+from slurmtui.schedulers.sbatch.resources import ONE_NODE_OPTIONS, needs_of_one_node
 
-_GPU_OPTIONS = ("--gpus", "--gpus-per-node", "--gpus-per-task")
-_GPU_COUNT = re.compile(r"(?:[^:,]+:)?[0-9]{1,9}")
-_SUPPORTED = frozenset(
-    {"--job-name", "--time", "--array", "--cpus-per-task", "--mem", "--mem-per-cpu", "--gres", "--exclude"}
-    | {"--image", "--secret", "--volume", "--shared-memory", "--retries", "--hold"}
-    | {*_GPU_OPTIONS, "--cpus-per-gpu", "--mem-per-gpu"}
-)
+_SUPPORTED = ONE_NODE_OPTIONS | {
+    *("--job-name", "--time", "--array", "--exclude"),
+    *("--image", "--secret", "--volume", "--shared-memory", "--retries", "--hold"),
+}
 
-JOB_ID, TASK_ID, TASKS = "SLURMTUI_JOB_ID", "SLURMTUI_TASK_ID", "SLURMTUI_TASKS"
+TASKS = "SLURMTUI_TASKS"
 
 # Process 1 gets only the signals that it traps, so without the trap a cancel would take the whole grace time.
 _STARTER = f"""\
@@ -66,7 +60,6 @@ script=$1; shift
 printf %s "$script" | {{interpreter}} /dev/fd/3 "$@" 3<&0 </dev/null &
 wait $!
 """
-_BEST_SHELL = '"$(command -v bash || echo sh)"'
 
 
 class PodRequest:
@@ -86,7 +79,7 @@ class PodRequest:
                 f"Kubernetes has nothing like {refused[0]}",
                 hint="A Job cannot wait for another, or for a time. Submit it when it should start.",
             )
-        self.asked = needs({name: options[name] for name in _SUPPORTED & options.keys()} | {"--nodes": "1"})
+        self.asked = needs_of_one_node(options)
         self.name = options.get("--job-name")
         self.image = options.get("--image")
         self.held = "--hold" in options
@@ -101,15 +94,6 @@ class PodRequest:
         for option, is_valid, form in (
             ("--shared-memory", is_shared_memory(self.shared_memory or ""), SHARED_MEMORY_FORM),
             ("--retries", re.fullmatch("[0-9]{1,4}", retries), "a whole number"),
-            ("--cpus-per-task", options.get("--cpus-per-task", "").isdecimal(), "a whole number"),
-            ("--mem", self.asked.memory, "16G or 500M"),
-            ("--gres", self.asked.gpus is not None, "gpu:2 or gpu:TYPE:2"),
-            *((name, _GPU_COUNT.fullmatch(options.get(name, "")), "2 or TYPE:2") for name in _GPU_OPTIONS),
-            ("--cpus-per-gpu", options.get("--cpus-per-gpu", "").isdecimal(), "a whole number"),
-            *(
-                (name, parse_memory(options.get(name, "")) is not None, "16G or 500M")
-                for name in MEMORY_OPTIONS[1:]
-            ),
         ):
             if option in options and not is_valid:
                 raise WrongOption(f"{option}={options[option]} cannot be read", hint=f"Write it as {form}.")
@@ -157,40 +141,19 @@ def with_pod_options(resources: Resources, environment: Environment) -> Resource
         *(("--secret", f"{name}={source}") for name, source in own.get("secrets", {}).items()),
         *(("--volume", f"{mount}={source}") for mount, source in own.get("volumes", {}).items()),
     ]
-    native = (*(f"{name}={shlex.quote(str(value))}" for name, value in options if value), *resources.native)
-    return replace(resources, native=native)
+    return request.with_own_options(resources, options)
 
 
 def render_script(spec: JobSpec, task_range: TaskRange | None) -> bytes:
-    """Returns a job file's job as a script for any POSIX shell."""
-    environment, resources = spec.environment, with_pod_options(spec.resources, spec.environment)
-    lines = ["#!/bin/sh", *request.sbatch_header(replace(spec, resources=resources), task_range)]
-    variables: dict[str, str] = {}
-    if sweep := spec.sweep:
-        lines.append(task_line(TASK_ID, task_range))
-        for name, (variable, values, stride) in sweep_variables(sweep, spec.command).items():
-            variables[name] = variable
-            lines.append(f"set -- {' '.join(map(quote_for_script, values))}")
-            lines.append(f"shift $((task / {stride} % {len(values)})); {variable}=$1; set --")
-    if OUT in names_in(spec.command):
-        variables[OUT] = f"sweep_{OUT}"
-        task = task_folder(task_range) if sweep else f"/${TASK_ID}" if resources.array else ""
-        lines.append(f'{variables[OUT]}="${{PWD%/}}/{out_stem(spec)}${JOB_ID}{task}"')
-        lines.append(f'mkdir -p "${variables[OUT]}" || exit')
-    lines += activations(environment)
-    return encode("\n".join([*lines, substitute(spec.command, variables).rstrip(), ""]))
+    resources = with_pod_options(spec.resources, spec.environment)
+    return posix_script(
+        spec, request.sbatch_header(replace(spec, resources=resources), task_range), task_range
+    )
 
 
 def command_for(script: str, arguments: Sequence[str]) -> list[str]:
-    """Returns the container's command for a script.
-
-    A shell script gets bash where the image has it, as it would on other schedulers.
-    """
-    shebang = script.partition("\n")[0].removeprefix("#!").split()
-    program, *options = shebang[1:] if shebang[0].endswith("/env") and shebang[1:] else shebang
-    is_shell = program.rpartition("/")[2] in ("sh", "bash")
-    interpreter = " ".join([_BEST_SHELL, *map(quote, options)] if is_shell else map(quote, shebang))
-    starter = _STARTER.replace("{interpreter}", interpreter)
+    """Returns the container's command for a script."""
+    starter = _STARTER.replace("{interpreter}", portable_interpreter(script))
     return [unexpanded(argument) for argument in ("sh", "-c", starter, "job", script, *arguments)]
 
 

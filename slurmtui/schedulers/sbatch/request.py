@@ -8,7 +8,7 @@ Such spellings, like --mem and --mem-per-cpu, are called rivals here.
 import posixpath
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -265,6 +265,12 @@ def _joined_gres(own: Sequence[Option], later: Sequence[Option]) -> list[Option]
     if not (gres and theirs) or any("gpus" in fields_of(opt) for opt in later):
         return []
     return [with_other_gres(gpus, theirs[0].value) for gpus in only_gpus(gres[0])]
+
+
+def with_own_options(resources: Resources, options: Iterable[tuple[str, object]]) -> Resources:
+    """Returns the resources with those of a scheduler's own options that have a value, as native ones."""
+    own = (f"{name}={shlex.quote(str(value))}" for name, value in options if value)
+    return replace(resources, native=(*own, *resources.native))
 
 
 def sbatch_header(spec: JobSpec, task_range: TaskRange | None) -> list[str]:

@@ -4,11 +4,16 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from slurmtui.base.units import format_duration, parse_size
+from slurmtui.errors import WrongOption
 from slurmtui.model.spec import Resources
 from slurmtui.schedulers.sbatch.options import Option, option, parse_time
 
 MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
 GPU_OPTIONS = ("--gpus", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket")
+ONE_NODE_OPTIONS = frozenset(
+    {*MEMORY_OPTIONS, *GPU_OPTIONS[:3], "--gres", "--cpus-per-task", "--cpus-per-gpu"}
+)
+"""Those that size a task which has a pod or a VM to itself."""
 # The field of Resources that each option sets.
 _FIELDS = {
     **dict.fromkeys(MEMORY_OPTIONS, "memory"),
@@ -201,6 +206,27 @@ def needs(options: Mapping[str, str]) -> Resources:
         # sbatch also takes `[0-3]` and `1, 2`.
         array=re.sub(r"[][\s]", "", options.get("--array", "")) or None,
     )
+
+
+def needs_of_one_node(options: Mapping[str, str]) -> Resources:
+    """Returns what the ONE_NODE_OPTIONS ask for. Raises WrongOption, as no sbatch will see them."""
+    own = {name: value for name, value in options.items() if name in ONE_NODE_OPTIONS}
+    asked = needs(own | {"--nodes": "1"})
+    for name, value in own.items():
+        if name in MEMORY_OPTIONS:
+            is_valid, form = (
+                bool(asked.memory) if name == "--mem" else parse_memory(value) is not None,
+                "16G or 500M",
+            )
+        elif name in GPU_OPTIONS:
+            is_valid, form = bool(re.fullmatch(r"(?:[^:,]+:)?[0-9]{1,9}", value)), "2 or TYPE:2"
+        elif name == "--gres":
+            is_valid, form = asked.gpus is not None, "gpu:2 or gpu:TYPE:2"
+        else:
+            is_valid, form = value.isdecimal(), "a whole number"
+        if not is_valid:
+            raise WrongOption(f"{name}={value} cannot be read", hint=f"Write it as {form}.")
+    return asked
 
 
 def _tasks_on_a_node(options: Mapping[str, str], most_nodes: int) -> int:

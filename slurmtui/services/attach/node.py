@@ -122,6 +122,8 @@ def _scheduler(cluster: Cluster) -> SupportsExec:
     if not isinstance(cluster.scheduler, SupportsExec):
         raise ActionFailed(
             f"slurmtui cannot connect to a running job on {cluster.name}",
-            hint="If the site allows it, ssh to the node that `slurmtui info` shows.",
+            hint="Its log and files show what it does."
+            if cluster.containers
+            else "If the site allows it, ssh to the node that `slurmtui info` shows.",
         )
     return cluster.scheduler

@@ -146,6 +146,11 @@ class Workers:
         if self._submission is None:
             scheduler, pool = self._cluster.scheduler, self._pool
             planned = await plan([self._cluster], PlanRequest(spec=pool.worker))
+            if planned.cost:
+                raise UsageError(
+                    f"A pool cannot run on {self._cluster.name}, where each job's cost must be confirmed",
+                    hint="Submit the workers as a job array, which has a limit.",
+                )
             # Whatever the job calls itself, since it is found by this name.
             made = scheduler.with_resources(planned.parts[0].submission, Resources(), pool.job_name)
             # Each runs beside others of the same name, which Kubernetes would otherwise want to replace.

@@ -38,6 +38,7 @@ _MOST_NAMED = 10
 _TIMEOUT = 3600
 _IN_THE_FOLDER = f'[ ! -L "$1" ] && cd "$1" && [ "$(cat {PROOF_FILE})" = "$2" ] || exit 90\n'
 _NOT_OURS = 90
+_NO_MARKER = "It no longer has this run's marker file"
 _HASH = """command -v sha256sum >/dev/null && tool=sha256sum || tool="shasum -a 256"
 xargs -0 $tool
 exit 0
@@ -196,14 +197,12 @@ async def _remove_proven(cluster: Cluster, run: Run, tag: str, parts: Sequence[P
     listed = await _files_in(cluster, workdir)
     real = (await real_paths(cluster, [workdir])).get(workdir, workdir)
     safe = await asyncio.to_thread(_safe_digests, run, parts, listed, await store.uploads(tag), real)
-    plain = [name for name in safe if listed[name].link_target is None]
-    digests = (
-        _parse_digests(await _in_folder(cluster, tag, workdir, "hash-files", _HASH, plain)) if plain else {}
-    )
+    plain = [listed[name] for name in safe if listed[name].link_target is None]
+    digests = await _digests(cluster, tag, workdir, plain) if plain else {}
     # List again, so that a file written to while the others were read is not taken for what was hashed.
     now = await _files_in(cluster, workdir)
     proven = [
-        name
+        entry
         for name, entry in now.items()
         if _is_bytecode(entry)
         or (entry == listed.get(name) and (_link_digest(entry) or digests.get(name)) in safe.get(name, ()))
@@ -211,7 +210,7 @@ async def _remove_proven(cluster: Cluster, run: Run, tag: str, parts: Sequence[P
     # Save first, so that nothing is ever rerun in a folder that has lost a part of its code.
     if not await store.save(*(replace(part, cleaned_up=True) for part in parts)):
         raise ActionFailed("Its run could not be recorded on this machine")
-    await _in_folder(cluster, tag, workdir, "remove-files", _REMOVE, proven)
+    await _remove(cluster, tag, workdir, proven)
     with suppress(NotFound):
         return sorted(await _files_in(cluster, workdir))
     return []
@@ -224,18 +223,41 @@ async def _files_in(cluster: Cluster, workdir: str) -> dict[str, FileEntry]:
     return {entry.name: entry for entry in tree.entries if not is_folder(entry) and entry.name != PROOF_FILE}
 
 
+async def _digests(cluster: Cluster, tag: str, workdir: str, files: Sequence[FileEntry]) -> dict[str, str]:
+    if not (objects := cluster.object_store):
+        return _parse_digests(await _in_folder(cluster, tag, workdir, "hash-files", _HASH, files))
+    await _marker(cluster, tag, workdir)
+    return await objects.digests(workdir, files)
+
+
+async def _remove(cluster: Cluster, tag: str, workdir: str, files: Sequence[FileEntry]) -> None:
+    """Removes the files, the empty folders, and the marker if nothing else is left."""
+    if not (objects := cluster.object_store):
+        await _in_folder(cluster, tag, workdir, "remove-files", _REMOVE, files)
+        return
+    marker = await _marker(cluster, tag, workdir)
+    await objects.remove(workdir, files)
+    if not await _files_in(cluster, workdir):
+        await objects.remove(workdir, [marker])
+
+
+async def _marker(cluster: Cluster, tag: str, workdir: str) -> FileEntry:
+    path = posixpath.join(workdir, PROOF_FILE)
+    with suppress(NotFound):
+        if (await cluster.files.read(path, 0, len(tag) + 1)).data == encode(tag):
+            return await cluster.files.stat(path)
+    raise ActionFailed(_NO_MARKER)
+
+
 async def _in_folder(
-    cluster: Cluster, tag: str, workdir: str, what: str, text: str, names: Sequence[str]
+    cluster: Cluster, tag: str, workdir: str, what: str, text: str, files: Sequence[FileEntry]
 ) -> bytes:
     host, folder = await cluster.shell_for(workdir)
-    listing = b"".join(b"./%b\0" % encode(name) for name in names)
+    listing = b"".join(b"./%b\0" % encode(entry.name) for entry in files)
     argv = script(what, _IN_THE_FOLDER + text, folder, tag)
     result = await host.run(Command(argv, input=listing, timeout=_TIMEOUT))
     if result.status:
-        is_another = result.status == _NOT_OURS
-        raise ActionFailed(
-            "It no longer has this run's marker file" if is_another else result.stderr_text[-200:]
-        )
+        raise ActionFailed(_NO_MARKER if result.status == _NOT_OURS else result.stderr_text[-200:])
     return result.stdout
 
 

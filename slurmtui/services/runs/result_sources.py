@@ -17,7 +17,7 @@ from slurmtui.model.files import FileKind
 from slurmtui.model.job import Job, State
 from slurmtui.model.job_id import is_task_group
 from slurmtui.model.run import Part, Run
-from slurmtui.model.spec import fill_in, names_in
+from slurmtui.model.spec import OUT, fill_in, names_in
 from slurmtui.model.transfer import TransferReport
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.logs.locate import Entries, likely_paths, locate, look_ahead
@@ -165,7 +165,8 @@ class ResultSources:
             if not earlier:
                 raise
             return await self._sources(pattern, earlier, index, listed)
-        return part, [path]
+        objects = None if is_a_folder or OUT in names_in(pattern) else self.cluster.object_store
+        return part, [path, *(await objects.other_versions(path) if objects else ())]
 
     def _path(self, pattern: str, part: Part, index: int | None) -> str:
         name = fill_in(pattern, task_values(self.run, part, index))

@@ -21,6 +21,7 @@ from slurmtui.model.spec import MAX_ARRAY_TASKS, JobSpec, file_safe, names_in
 from slurmtui.model.submission import MAX_SCRIPT_BYTES, Submission, normalize_script
 from slurmtui.model.sweep import ArrayLimits, TaskRange, split_tasks
 from slurmtui.schedulers.capabilities import (
+    Charges,
     HasCapacity,
     LimitsIndexes,
     NativeFile,
@@ -96,6 +97,15 @@ class SubmitPlan(Struct, frozen=True):
     request: PlanRequest
     parts: list[PlannedPart]
     warnings: tuple[str, ...]
+
+    @property
+    def cost(self) -> str:
+        """Says the most that it can use where that is paid for. Empty if all of it is free."""
+        return "\n".join(
+            f"On {part.cluster.name}: {scheduler.cost(part.submission)}"
+            for part in self.parts
+            if isinstance(scheduler := part.cluster.scheduler, Charges)
+        )
 
 
 async def _plan_rerun(request: PlanRequest, origin: RerunSource) -> SubmitPlan:
@@ -294,7 +304,7 @@ def _refuse_restarts(clusters: Sequence[Cluster], spec: JobSpec) -> None:
         wanted = spec.on_cluster(cluster.name).resources
         if wanted.max_restarts and not isinstance(cluster.scheduler, Requeues):
             raise UsageError(
-                f"max_restarts needs Slurm, which {cluster.name} does not use",
+                f"max_restarts needs Slurm or Google Cloud, which {cluster.name} does not use",
                 hint=f"Remove it, or set it to 0 under [clusters.{cluster.name}.resources].",
             )
 

@@ -50,6 +50,7 @@ class Submitter:
         download_dir: str,
         *,
         may_upload: Callable[[str], Awaitable[bool]] = _never,
+        may_spend: Callable[[str], Awaitable[bool]] = _never,
         may_make: Callable[[MissingWorkdir], Awaitable[bool]] = _never,
         may_replace: Callable[[NameTaken], Awaitable[bool]] = _never,
         replaces: bool = False,
@@ -57,7 +58,8 @@ class Submitter:
         accepted: Callable[[SubmitResult], None] = lambda _: None,
         owed: PullState = PullState.TO_PULL,
     ) -> None:
-        """`may_upload` is asked about unusually large code, and `may_make` about a missing folder.
+        """`may_upload` is asked about unusually large code, `may_spend` about the plan's `cost`, and
+        `may_make` about a missing folder.
 
         `replaces` first deletes the jobs of its name, where the scheduler can, and `on_wait` is told what
         that waits for. Without it, `may_replace` is asked if the name is taken. `owed` says who may pull
@@ -74,6 +76,7 @@ class Submitter:
         self._request = request
         self._download_dir = download_dir
         self._may_upload = may_upload
+        self._may_spend = may_spend
         self._may_make = may_make
         self._source = Source()
         self._may_replace = may_replace
@@ -97,7 +100,7 @@ class Submitter:
     async def submit(
         self, planned: SubmitPlan | None = None, connect: Callable[[], Awaitable[None]] | None = None
     ) -> bool:
-        """Submits every part. Returns False if the upload was declined.
+        """Submits every part. Returns False if the upload or the cost was declined.
 
         `planned` is the request's plan, if one was just made. `connect` logs in, where callers share that.
         """
@@ -165,6 +168,8 @@ class Submitter:
         if connect:
             await connect()
         planned = planned or await plan_making_folders(self.clusters, request, self._may_make)
+        if planned.cost and not await self._may_spend(planned.cost):
+            return False
         self._source = await source_of(request)
         self._planned, self.warnings = planned.parts, [*left_out, *planned.warnings]
         await self._record()

@@ -17,7 +17,6 @@ from slurmtui.services.cluster import Cluster
 from slurmtui.services.submit.request import PlanRequest
 
 _RUNS = "slurmtui-runs"
-RUNS_FOLDER = f"~/{_RUNS}"
 
 
 class MissingWorkdir(NoWorkdir):
@@ -75,12 +74,21 @@ def job_files(cluster: Cluster, folder: str) -> Files | None:
     return cluster.files if folder and cluster.path_map.reaches(folder) else None
 
 
+def gets_new_folder(cluster: Cluster) -> bool:
+    """Whether a submit that names no folder gets one of its own, even without code."""
+    return bool(cluster.containers and cluster.containers.copies_folder)
+
+
+def runs_folder(cluster: Cluster) -> str:
+    """Returns the folder in which submits get their own."""
+    return posixpath.join(cluster.start_folder, _RUNS) if cluster.path_map else f"~/{_RUNS}"
+
+
 async def workdir_for(cluster: Cluster, request: PlanRequest, file_name: str, usual_folder: str) -> str:
     spec, path_map = request.spec, cluster.path_map
-    if spec.code:
+    if spec.code or (gets_new_folder(cluster) and not spec.workdir):
         name = file_safe(f"{spec.name or Path(file_name).stem}-{cluster.name}")
-        runs = posixpath.join(cluster.start_folder, _RUNS) if path_map else RUNS_FOLDER
-        parent, origin = _absolute(cluster, spec.workdir or runs), request.origin
+        parent, origin = _absolute(cluster, spec.workdir or runs_folder(cluster)), request.origin
         if origin and origin.source.code and parent == origin.submission.workdir:
             # Beside the snapshot that it takes the place of, and never in it.
             parent = posixpath.dirname(parent)

@@ -23,10 +23,10 @@ class PartialFile:
 
     def __init__(self, final: Path, version: str = "", mode: int = 0o644) -> None:
         """Raises BlockingIOError if another transfer has it."""
-        self._path = final.with_name(partial_for(final.name, version))
+        self.path = final.with_name(partial_for(final.name, version))
         self._lock = threading.Lock()
         self.will_be_synced = False
-        self._file = open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode), "wb", 0)  # noqa: SIM115
+        self._file = open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode), "wb", 0)  # noqa: SIM115
         try:
             self._take_lock()
         except OSError:
@@ -72,14 +72,14 @@ class PartialFile:
             self._file.close()
 
     def discard(self) -> None:
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
         self.close()
 
     def _take_lock(self) -> None:
         if not lock_file(self._file):
             return
         with suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(self._file.fileno()), os.lstat(self._path)):
+            if os.path.samestat(os.fstat(self._file.fileno()), os.lstat(self.path)):
                 return
         # Its last holder gave it its final name after we had opened it.
         raise BlockingIOError

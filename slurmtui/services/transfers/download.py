@@ -94,6 +94,9 @@ class Download(Transfer):
         # A longer file may also be a new one.
         if (grew or may_change_unseen) and not await self._same_prefix(entry, entry.size, sampling=False):
             raise SourceChanged(entry, entry.size)
+        objects = self.cluster.object_store
+        if objects and not grew and not await objects.is_copy(path, partial.path):
+            raise SourceChanged(entry, entry.size)
         if grew:
             self.report.notes.append(
                 f"{entry.name}: it grew while it was copied; the copy has only its first part"

@@ -38,7 +38,7 @@ def absolute_path(cluster: Cluster, path: str, folder: str) -> str:
     """Returns the absolute form of a typed path, as jobs see it. A relative one starts at `folder`."""
     if cluster.path_map and path.partition("/")[0] == "~":
         raise UsageError(
-            f"Jobs on {cluster.name} run in containers, which have no ~",
+            f"Jobs on {cluster.name} have no home folder, so there is no ~",
             hint=f"Give the path that they see, such as {cluster.name}:{cluster.start_folder}",
         )
     # POSIX lets a path begin with two slashes, and normpath keeps them.

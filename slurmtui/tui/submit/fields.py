@@ -76,6 +76,10 @@ def ask_to_upload(size_warning: str) -> ConfirmLater:
     return ConfirmLater("Upload all this?", size_warning, "Upload", "Not now")
 
 
+def ask_to_spend(cost: str) -> ConfirmLater:
+    return ConfirmLater("This costs money", cost, "Submit", "Not now")
+
+
 class FormRow(Vertical):
     """One row of the submit form: a label, a text field or a choice, and room for an error message."""
 

@@ -33,7 +33,7 @@ from slurmtui.services.submit.plan import SubmitPlan, plan, plan_making_folders
 from slurmtui.services.submit.recent import recent_launches
 from slurmtui.services.submit.request import PlanRequest, new_tag
 from slurmtui.services.submit.submitter import Submitter
-from slurmtui.services.submit.workdir import RUNS_FOLDER, MissingWorkdir
+from slurmtui.services.submit.workdir import MissingWorkdir, gets_new_folder, runs_folder
 from slurmtui.tui.dialogs.dialog import Dialog
 from slurmtui.tui.dialogs.questions import Ask, Confirm, ConfirmLater
 from slurmtui.tui.submit.fields import (
@@ -44,6 +44,7 @@ from slurmtui.tui.submit.fields import (
     FormRow,
     PickFile,
     ScriptView,
+    ask_to_spend,
     ask_to_upload,
 )
 from slurmtui.tui.submit.recent import PickLaunch
@@ -197,10 +198,11 @@ class SubmitForm(Dialog[Submitter]):
         return all(key in cluster.scheduler.unused_resources for cluster in self._clusters)
 
     def _default_folder(self) -> str:
-        if containers := self._clusters[0].containers:
+        cluster = self._clusters[0]
+        if self.draft.values[CODE].strip() or gets_new_folder(cluster):
+            return f"a new folder in {runs_folder(cluster)}"
+        if containers := cluster.containers:
             return containers.usual_folder or "the container's own"
-        if self.draft.values[CODE].strip():
-            return f"a new folder in {RUNS_FOLDER}"
         return "the script's folder" if self.draft.kind is Kind.REMOTE else "the home folder"
 
     @work(group="checking", exclusive=True)
@@ -331,6 +333,7 @@ class SubmitForm(Dialog[Submitter]):
             planned.request,
             self._workspace.config.download_dir,
             may_upload=self._may_upload,
+            may_spend=self._may_spend,
             may_replace=self._may_replace,
             on_wait=self._note_wait,
         )
@@ -348,6 +351,9 @@ class SubmitForm(Dialog[Submitter]):
         if agreed := bool(await self.app.push_screen_wait(question)):
             self._rows["among"].fill(" ".join(cluster.name for cluster in down.others))
         return agreed
+
+    async def _may_spend(self, cost: str) -> bool:
+        return bool(await self.app.push_screen_wait(ask_to_spend(cost)))
 
     async def _may_upload(self, warning: str) -> bool:
         return bool(await self.app.push_screen_wait(ask_to_upload(warning)))

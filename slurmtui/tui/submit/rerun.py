@@ -20,7 +20,7 @@ from slurmtui.services.submit.rerun import Rerun
 from slurmtui.services.submit.rerun_failed import NothingFailed, prepare_all, prepare_failed
 from slurmtui.services.submit.submitter import Submitter
 from slurmtui.tui.dialogs.dialog import Dialog
-from slurmtui.tui.submit.fields import ask_to_upload
+from slurmtui.tui.submit.fields import ask_to_spend, ask_to_upload
 from slurmtui.tui.theme import PATH_IN_A_DIALOG, error_text, keep_end, key_hints, line
 
 _LONGEST_COMMAND = 400
@@ -205,7 +205,11 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         self._draw(line("Submitting… This stays open until the cluster answers.", "muted"))
         request = self._origin(rerun).request()
         submitter = self._uncertain or Submitter(
-            [rerun.cluster], request, self._monitor.workspace.config.download_dir, may_upload=self._may_upload
+            [rerun.cluster],
+            request,
+            self._monitor.workspace.config.download_dir,
+            may_upload=self._may_upload,
+            may_spend=self._may_spend,
         )
         try:
             is_sent = await self._monitor.submit(submitter)
@@ -220,6 +224,9 @@ class RerunDialog(Dialog[Submitter | tuple[Draft, str]]):
         finally:
             self._uncertain = submitter if submitter.is_uncertain else None
             self._sending = False
+
+    async def _may_spend(self, cost: str) -> bool:
+        return bool(await self.app.push_screen_wait(ask_to_spend(cost)))
 
     async def _may_upload(self, warning: str) -> bool:
         return bool(await self.app.push_screen_wait(ask_to_upload(warning)))

@@ -13,8 +13,8 @@ from slurmtui.api.arguments import read_config, read_request
 from slurmtui.api.records import ScriptText
 from slurmtui.errors import UsageError
 from slurmtui.model.spec import fill_in
-from slurmtui.schedulers.batch_script import batch_script
-from slurmtui.schedulers.kubernetes.request import TASK_ID, render_script
+from slurmtui.schedulers.batch_script import TASK_ID, batch_script
+from slurmtui.schedulers.kubernetes.request import render_script
 
 TRIALS = [{"lr": 0.1, "arch": "mlp"}, {"arch": "cnn", "lr": 0.3}]
 

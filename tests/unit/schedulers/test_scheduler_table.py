@@ -9,23 +9,25 @@ from slurmtui.model.change import Verb
 from slurmtui.schedulers.capabilities import (
     Allocates,
     CancelsPending,
-    Containers,
     Estimates,
     Explains,
     HasEvents,
     Measures,
     Nodes,
-    RelaysLogs,
     Replaces,
     Requeues,
     SupportsExec,
 )
 from slurmtui.schedulers.registry import SCHEDULERS
-from tests.support import gridengine_site, kubernetes_site
+from tests.support import gcp_site, gridengine_site, kubernetes_site
 from tests.support.dialects import SBATCH, Lack
 
 PAGE = (Path(__file__).parents[3] / "docs/schedulers.md").read_text()
-DIALECTS = {"gridengine": gridengine_site.DIALECT, "kubernetes": kubernetes_site.DIALECT}
+DIALECTS = {
+    "gcp": gcp_site.DIALECT,
+    "gridengine": gridengine_site.DIALECT,
+    "kubernetes": kubernetes_site.DIALECT,
+}
 
 
 def column(heading, name):
@@ -66,13 +68,14 @@ async def test_the_table_is_true(name, offline_laptop):
         "`max_restarts`": has(Requeues),
         # The contract tests hold each dialect to this.
         "Change one task of an array": {Lack.TASK_CHANGES not in DIALECTS.get(name, SBATCH).lacks},
-        "Separate stderr": {not isinstance(scheduler, RelaysLogs)},
+        "Separate stderr": {Lack.LOG_FILES not in DIALECTS.get(name, SBATCH).lacks},
         "Ask the scheduler why a job waits": has(Explains),
         "Start estimates, interactive jobs": has(Estimates, Allocates),
         "`nodes`": has(Nodes),
         "CPU and memory in use": has(Measures),
         "Shell and port forward": has(SupportsExec),
-        "Manifests, volumes, events, `--replace`": has(Containers, HasEvents, Replaces),
+        "Events in Info": has(HasEvents),
+        "Manifests, volumes, `--replace`": has(Replaces),
         "Pools cancel waiting workers": has(CancelsPending),
     }
     assert scheduler.first_index == (1 if name == "gridengine" else 0)

@@ -60,6 +60,8 @@ SAMPLES = {
     ("A pool's drained workers", 1): "pool-drained-1",
     # Opened in tests/integration/test_process.py.
     ("Plain processes", 1): "process-record-v1",
+    # Opened in tests/unit/schedulers/test_gcp.py.
+    ("Google Cloud settings", 1): "batch-settings-v1.sh",
     ("Grid Engine notes", 1): "gridengine-notes-v1",
 }
 ALPHA = "483be59a511aac52a38dc9b80e8e23cd"

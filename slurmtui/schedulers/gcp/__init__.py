@@ -1,0 +1,1 @@
+"""Google Cloud: a VM for each task through Cloud Batch, and its files in a bucket."""

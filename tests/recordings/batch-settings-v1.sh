@@ -1,0 +1,5 @@
+#!/bin/sh
+rm -rf /var/tmp/slurmtui && mkdir -p /var/tmp/slurmtui && cd /var/tmp/slurmtui || exit
+cat >settings.json <<'END'
+{"version":1,"job_id":"a-e3b98a","name":"a.sh","submission":{"script":"IyEvYmluL3NoCg==","file_name":"a.sh","workdir":"/a","path":null,"native_options":["--array=1-3"],"arguments":["x y"],"after_success":[],"after_end":[],"tag":"t","is_rerun":false,"is_from_job_file":false},"tasks":"1-3","bucket":"my-bucket","endpoint":"https://storage.googleapis.com","needs_token":true,"run":"cd /var/tmp/slurmtui && . ./variables && mkfifo pipe && touch began && cd work || exit\ncat <../pipe >>../log &\ncopier=$!\n(\ncommand -v python >/dev/null ||\n  { mkdir /var/tmp/slurmtui/bin && ln -s \"$(command -v python3)\" /var/tmp/slurmtui/bin/python; PATH=$PATH:/var/tmp/slurmtui/bin; }\nexec \"$(command -v bash || echo sh)\" /var/tmp/slurmtui/script 'x y'\n) >../pipe 2>&1 </dev/null\nstatus=$?\n(sleep 5; kill $copier) >/dev/null 2>&1 &\nwait $copier\nexit $status\n","log_interval":3,"files_interval":30}
+END
