@@ -287,6 +287,7 @@ class PathMap(ABC):
 class ObjectStore(PathMap):
     """Storage that no shell reaches, and that tasks copy to and from instead of sharing."""
 
+    @reads
     @abstractmethod
     async def digests(self, folder: str, entries: Sequence[FileEntry]) -> dict[str, str]:
         """Returns the SHA-256 of each of these files that is still as listed, by name."""
@@ -295,10 +296,12 @@ class ObjectStore(PathMap):
     async def remove(self, folder: str, entries: Sequence[FileEntry]) -> None:
         """Removes those of the files that are still as listed, and the empty folders."""
 
+    @reads
     @abstractmethod
     async def is_copy(self, path: str, local: Path) -> bool:
         """Whether the local file has the stored one's checksum."""
 
+    @reads
     @abstractmethod
     async def other_versions(self, path: str) -> list[str]:
         """Returns the paths at which other tasks saved their own versions of this file."""

@@ -220,7 +220,9 @@ class Cluster:
 
     @property
     def object_store(self) -> ObjectStore | None:
-        return self.path_map if isinstance(self.path_map, ObjectStore) else None
+        if not isinstance(objects := self.path_map, ObjectStore):
+            return None
+        return read_only_scheduler(objects, self.refuse_if_read_only) if self.config.read_only else objects
 
     @property
     def _storage(self) -> "Files":

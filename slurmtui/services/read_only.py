@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Container
 from inspect import iscoroutinefunction
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from slurmtui.schedulers.base import Scheduler
-from slurmtui.schedulers.capabilities import READING_METHODS
+from slurmtui.schedulers.capabilities import READING_METHODS, ObjectStore
 
 if TYPE_CHECKING:
     from slurmtui.remote.files.access import Files
 
+_Seam = TypeVar("_Seam", Scheduler, ObjectStore)
+
 _WRITER_READS = ("look", "partials", "real_path")
 
 
-def read_only_scheduler(scheduler: Scheduler, refuse: Callable[[], None]) -> Scheduler:
+def read_only_scheduler(scheduler: _Seam, refuse: Callable[[], None]) -> _Seam:
     """Returns a proxy that refuses each async method that is not marked with `@reads`."""
-    return cast(Scheduler, _ReadOnly(scheduler, READING_METHODS, refuse))
+    return cast(_Seam, _ReadOnly(scheduler, READING_METHODS, refuse))
 
 
 def read_only_files(files: "Files", refuse: Callable[[], None]) -> "Files":

@@ -48,6 +48,11 @@ def log_name(job_id: str) -> str:
     return f"{job_id}.out"
 
 
+def _piece_of(name: str) -> str:
+    """Returns the name for what is being appended. It is that of a partial file, which no download takes."""
+    return f".slurmtui-1-{hashlib.md5(name.encode()).hexdigest()}-0.part"
+
+
 class Bucket:
     """One folder of the bucket, through Storage's JSON API. Names are relative to the folder."""
 
@@ -155,8 +160,7 @@ class Bucket:
         if not generation:
             self.upload(name, checked, len(data), lambda: [data], 0)
             return
-        # Named as slurmtui's other unfinished files are, so that no download takes it.
-        piece = f".slurmtui-1-{hashlib.md5(name.encode()).hexdigest()}-0.part"
+        piece = _piece_of(name)
         written = self.upload(piece, checked, len(data), lambda: [data], None)["generation"]
         sources = [{"name": self._prefix + name}, {"name": self._prefix + piece, "generation": written}]
         body = json.dumps({"sourceObjects": sources, "destination": item}).encode()
@@ -289,6 +293,9 @@ class Task:
             raise
         finally:
             self._send_log()
+        # The uploader may have been ended half way.
+        if generation := self._bucket.get(piece := _piece_of(log_name(self._id)))["generation"]:
+            self._bucket.delete(piece, generation)
 
     def _send_log(self) -> int:
         """Appends what the bucket's log lacks, and returns the local log's size."""

@@ -12,7 +12,7 @@ from slurmtui.schedulers.process.scheduler import Processes
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.services.pools.lease import Lease
 
-WRITES = {"submit", "find_submitted", "replace", "change", "cancel_pending", "allocate"}
+WRITES = {"submit", "find_submitted", "remove", "replace", "change", "cancel_pending", "allocate"}
 
 
 def test_the_seam_marks_every_method_that_only_reads():
