@@ -231,11 +231,14 @@ async def _submit(
     from slurmtui.cli.prompts import confirm
     from slurmtui.services.submit.submitter import Submitter
 
+    shown: list[str] = []
+
     async def may_upload(size_warning: str) -> bool:
         return yes or await _confirm_submit(f"{size_warning} Upload it?")
 
     async def may_spend(cost: str) -> bool:
         warn(cost)
+        shown.extend(cost.split("\n"))
         return yes or await _confirm_submit("This costs money. Submit it?")
 
     async def may_make(missing: "MissingWorkdir") -> bool:
@@ -270,7 +273,8 @@ async def _submit(
         raise
     finally:
         for warning in submitter.warnings if submitter.submit_results else ():
-            warn(warning)
+            if warning not in shown:
+                warn(warning)
         await submitter.close()
     if follow:
         from slurmtui.cli.following import Follower

@@ -56,7 +56,8 @@ def _total(job: Job, attempts: Sequence[Job]) -> str:
 
 
 def _describe(job: Job) -> str:
-    state = "Requeued" if job.native_state == "REQUEUED" and not job.active else job.state.capitalize()
+    was_cut_short = job.native_state in ("REQUEUED", "PREEMPTED") and not job.active
+    state = ((was_cut_short and job.native_state) or job.state).capitalize()
     words = [f"{short_id(job.ref)}  {state.replace('_', ' ')}"]
     if job.start and job.state is not State.PENDING:
         words += [format_time(job.start), *([] if job.elapsed is None else [format_duration(job.elapsed)])]

@@ -24,7 +24,7 @@ from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Startup
 from slurmtui.remote.transports import Transports
 from slurmtui.schedulers.base import Listing, Scheduler
-from slurmtui.schedulers.capabilities import Containers, ForgetsTasks, ObjectStore, PathMap
+from slurmtui.schedulers.capabilities import Containers, ForgetsTasks, ObjectStore, PathMap, SupportsExec
 from slurmtui.schedulers.registry import create_scheduler
 from slurmtui.services.read_only import read_only_files, read_only_scheduler
 from slurmtui.services.run_records import RunRecords
@@ -235,6 +235,10 @@ class Cluster:
     @property
     def containers(self) -> Containers | None:
         return self.scheduler if isinstance(self.scheduler, Containers) else None
+
+    @property
+    def can_enter_jobs(self) -> bool:
+        return isinstance(self.scheduler, SupportsExec)
 
     @property
     def start_folder(self) -> str:

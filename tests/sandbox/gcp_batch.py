@@ -243,18 +243,25 @@ class Batch:
 
     def _run_task(self, job, position, attempt, disk):
         (disk / "runnables").mkdir(parents=True, exist_ok=True)
-        lines = [f"mount --bind {disk} /var/tmp || exit", "failed=0"]
+        lines = [f"mount --bind {disk} /var/tmp || exit", ": >/var/tmp/runnables/failed"]
         for number, runnable in enumerate(job.spec.runnables):
             command = self._command(runnable, disk / "runnables" / str(number))
-            step = (
-                f"{command} &"
-                if runnable.background
-                else f"{command}; code=$?; [ $failed != 0 ] || failed=$code;"
+            # A background step that ends by itself counts like any other.
+            noted = "" if runnable.ignore_exit_status else " || echo $? >>/var/tmp/runnables/failed"
+            step = f"{{ {command}{noted}; }} 2>/dev/null {'&' if runnable.background else ';'}"
+            lines.append(
+                f"{{ {step} }}"
+                if runnable.always_run
+                else f"[ -s /var/tmp/runnables/failed ] || {{ {step} }}"
             )
-            lines.append(f"{{ {step} }}" if runnable.always_run else f"[ $failed != 0 ] || {{ {step} }}")
         variables = {"BATCH_TASK_INDEX": str(position), "BATCH_TASK_RETRY_ATTEMPT": str(attempt)}
         deadline = time.monotonic() + job.spec.max_run_duration.total_seconds()
-        argv = [*_UNSHARE, "sh", "-c", "\n".join([*lines, "exit $failed"])]
+        argv = [
+            *_UNSHARE,
+            "sh",
+            "-c",
+            "\n".join([*lines, "exit $(head -n 1 /var/tmp/runnables/failed | grep . || echo 0)"]),
+        ]
         with subprocess.Popen(
             argv, env=self.environment | variables, stdin=subprocess.DEVNULL, cwd="/"
         ) as vm:

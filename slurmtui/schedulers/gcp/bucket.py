@@ -38,7 +38,7 @@ from slurmtui.schedulers.gcp.objects import (
     prefix_of,
     tree_of,
 )
-from slurmtui.schedulers.gcp.vm import LINK, MODE, MODIFIED, SHA256, TASK_SUFFIX
+from slurmtui.schedulers.gcp.vm import LINK, MODE, MODIFIED, SHA256, TASK, TASK_SUFFIX
 
 _PIECE = 16 << 20
 _MOST_LINKS = 8
@@ -296,8 +296,13 @@ class Bucket(ObjectStore):
         return bool(blob) and blob.crc32c == await asyncio.to_thread(_crc32c, local)
 
     async def other_versions(self, path: str) -> list[str]:
+        def sweep_of(blob: Any) -> str:
+            return str((blob.metadata or {}).get(TASK, "")).partition(" ")[0]
+
         blobs = (await self.objects.under(key_of(path) + TASK_SUFFIX, deep=False))[0]
-        return [f"/{blob.name}" for blob in blobs]
+        # Those of an earlier sweep in the same folder are no results of this one.
+        sweep = sweep_of(first) if blobs and (first := await self.objects.blob(path)) else ""
+        return [f"/{blob.name}" for blob in blobs if sweep in ("", sweep_of(blob))]
 
 
 def _crc32c(path: Path) -> str:

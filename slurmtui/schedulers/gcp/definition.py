@@ -147,7 +147,8 @@ def _runnables(request: VmRequest, config: GcpConfig) -> list[dict[str, Any]]:
     return [
         {"script": {"text": prepare}},
         # No step runs after a time limit or a preemption, so this one uploads as the job goes.
-        {"script": {"text": f"{_HELPER} upload"}, "background": True},
+        # The last step kills it, which Batch would count as a failure.
+        {"script": {"text": f"{_HELPER} upload"}, "background": True, "ignoreExitStatus": True},
         job,
         {"script": {"text": f"{_HELPER} finish"}, "alwaysRun": True},
     ]

@@ -213,8 +213,7 @@ def _trouble(events: Sequence[Event], *, is_over: bool) -> str | None:
         return None
     if "QUOTA_EXCEEDED" in text:
         found = re.search(r"Quota '(\w+)' exceeded\.\s+Limit: ([0-9]+)", text)
-        quota = f"the quota {found[1]}, which is {found[2]}" if found else "quota"
-        return f"never had enough of {quota}" if is_over else f"waiting for {quota}"
+        return f"over quota: {found[1]} allows {found[2]}" if found else "over a quota of the project"
     if "RESOURCE_POOL_EXHAUSTED" in text:
         return "the region had no such VM free" if is_over else "waiting, as the region has no such VM free"
     if found := re.search(r"/(?:acceleratorTypes|machineTypes)/([\w-]+)' was not found", text):

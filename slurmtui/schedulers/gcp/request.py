@@ -6,7 +6,7 @@ import re
 
 from msgspec.structs import replace
 
-from slurmtui.base.text import counted, encode
+from slurmtui.base.text import counted, decode, encode
 from slurmtui.base.units import format_duration
 from slurmtui.errors import WrongOption, WrongWorkdir
 from slurmtui.model.spec import Environment, JobSpec, Resources
@@ -90,11 +90,11 @@ class VmRequest:
         hours = self.task_count * (1 + self.restarts) * self.time_limit / 3600
         tasks = f"{self.task_count:,} tasks, {self.at_once:,} at once" if self.task_count > 1 else "1 VM"
         limit = format_duration(self.time_limit) + ("" if "--time" in self._options else " (the default)")
-        restarts = f", and up to {counted(self.restarts, 'restart')} each" if self.restarts else ""
+        restarts = f", up to {counted(self.restarts, 'restart')}" if self.restarts else ""
         amount = f"{-(-round(hours * 100, 6) // 1) / 100:,.2f}".rstrip("0").rstrip(".")
         return (
-            f"{'Spot ' * self.spot}{self.machine}, with a {self.disk:,} GB disk\n"
-            f"{tasks}, with a time limit of {limit}{restarts}\n"
+            f"{'Spot ' * self.spot}{self.machine}, {self.disk:,} GB disk\n"
+            f"{tasks}, time limit {limit}{restarts}\n"
             f"At most {amount} VM-hour{'s' * (amount != '1')}, and a few minutes to start each VM"
         )
 
@@ -105,6 +105,9 @@ class VmRequest:
         )
         unused = [option for option in options if option != "--nodes 1"]
         warnings = [f"Not used, as a task gets one new VM: {', '.join(unused)}"] if unused else []
+        script = re.sub(r"(?m)^\s*#.*", "", decode(self.submission.script))
+        if of_slurm := set(re.findall(r"\bsrun\b|\bSLURM_(?!ARRAY_TASK_ID)[A-Z_]+", script)):
+            warnings.append(f"A VM has no Slurm, and so no {', '.join(sorted(of_slurm))}")
         if "--max-restarts" in self._options and self._wanted_restarts:
             what = f"only after a preemption, up to {counted(self.restarts, 'time')}"
             warnings.append(

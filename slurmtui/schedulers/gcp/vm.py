@@ -33,10 +33,13 @@ NOT_DOWNLOADED, NOT_UPLOADED = 197, 198
 # The first three keys of an object's metadata are those of gcloud and gcsfuse.
 MODIFIED, MODE, LINK = "goog-reserved-file-mtime", "goog-reserved-posix-mode", "gcsfuse_symlink_target"
 SHA256 = "slurmtui-sha256"
+TASK = "slurmtui-task"
+"""On what a task of an array wrote: a word for its sweep, a space, and its index."""
 TASK_SUFFIX = ".task-"
 """With the task's index, the end of a file's name where another has that name already."""
 
-_WRITER, _TASK, _STAMP, _SENT = "slurmtui-writer", "slurmtui-task", "slurmtui-stamp", "slurmtui-sent"
+_WRITER, _STAMP, _SENT = "slurmtui-writer", "slurmtui-stamp", "slurmtui-sent"
+_TASK_VARIABLES = ("SLURMTUI_TASK_ID", "SLURM_ARRAY_TASK_ID")
 _WORK, _LOG = Path(HOME, "work"), Path(HOME, "log")
 _TRIES, _AT_ONCE, _BLOCK, _LOG_PIECE = 8, 16, 1 << 20, 32 << 20
 _FAILURES = (OSError, http.client.HTTPException)
@@ -193,6 +196,10 @@ class Task:
         ]
         self._index = str(indexes[int(os.environ["BATCH_TASK_INDEX"])]) if indexes else ""
         self._id = settings["job_id"] + (f"_{self._index}" if indexes else "")
+        sent = settings["submission"]
+        # A rerun has the same script and arguments, and its tasks have their indexes from before.
+        self._sweep = hashlib.md5(json.dumps([sent["script"], sent["arguments"]]).encode()).hexdigest()
+        self._task = f"{self._sweep} {self._index}" if indexes else ""
         self._suffix = TASK_SUFFIX + (self._index or self._id)
         self._attempt = os.environ.get("BATCH_TASK_RETRY_ATTEMPT", "0")
         self._known: dict[str, Object] = {}
@@ -203,7 +210,7 @@ class Task:
 
     def prepare(self) -> None:
         variables = {"SLURMTUI_JOB_ID": self._settings["job_id"], "PYTHONUNBUFFERED": "1"}
-        variables.update({"SLURMTUI_TASK_ID": self._index} if self._index else {})
+        variables.update(dict.fromkeys(_TASK_VARIABLES if self._index else (), self._index))
         Path(HOME, "variables").write_text(
             "".join(f"export {name}={text}\n" for name, text in variables.items())
         )
@@ -234,10 +241,23 @@ class Task:
         for key, item in sorted(self._bucket.list().items()):
             meta = _meta(item)
             is_unsafe = {"", ".", ".."} & set(key.removesuffix("/").split("/"))
-            is_others = self._index and meta.get(_TASK, self._index) != self._index
-            if not (is_unsafe or is_others or _SENT in meta):
-                found[key.removesuffix(self._suffix) if _WRITER in meta else key] = {**item, "key": key}
+            if not (is_unsafe or self._is_a_siblings(item) or _SENT in meta):
+                name = key.removesuffix(self._suffix) if self._is_own(item) else key
+                found[name] = {**item, "key": key}
+        # Where a job has put a file or a link in place of a folder, or the reverse, the newer counts.
+        for name, item in list(found.items()):
+            for leaf in (name[:at] for at, letter in enumerate(name) if letter == "/" and name[:at] in found):
+                found.pop(leaf if int(found[leaf]["generation"]) < int(item["generation"]) else name, None)
         return found
+
+    def _is_own(self, item: Object) -> bool:
+        """Whether this task wrote it, in any attempt. Outside an array, whether any such job did."""
+        return _WRITER in _meta(item) and _meta(item).get(TASK, "") == self._task
+
+    def _is_a_siblings(self, item: Object) -> bool:
+        return (
+            bool(self._task) and _meta(item).get(TASK, "").startswith(self._sweep) and not self._is_own(item)
+        )
 
     def _fetch(self, pair: tuple[str, Object]) -> None:
         name, item = pair
@@ -277,6 +297,7 @@ class Task:
     def finish(self) -> None:
         with contextlib.suppress(OSError, ValueError):
             os.kill(int(Path(HOME, "uploader").read_text()), signal.SIGKILL)
+        _end_processes_with(f"SLURMTUI_JOB_ID={self._settings['job_id']}")
         if not Path(HOME, "fetched.json").exists():
             return
         if not Path(HOME, "began").exists():
@@ -320,24 +341,29 @@ class Task:
         writing = set() if is_last else _open_for_writing()
         before, self._seen = self._seen, {name: _stamp(entry) for name, entry in found.items()}
 
-        def send(name: str) -> bool:
-            entry = found[name]
-            is_in_flux = (entry.st_dev, entry.st_ino) in writing and before.get(name) != self._seen[name]
-            # A file that vanishes or shrinks is left for the next round.
-            with contextlib.suppress(FileNotFoundError, EOFError):
-                return self._send_file(name, entry, is_in_flux)
-            return False
-
         changed = [name for name in found if self._seen[name] != self._known.get(name, {}).get("stamp")]
+        in_flux = {
+            name
+            for name in changed
+            if (found[name].st_dev, found[name].st_ino) in writing and before.get(name) != self._seen[name]
+        }
+
+        def send(name: str) -> str:
+            """Returns what kept the file from being sent, which stops no other."""
+            try:
+                return "" if self._send_file(name, found[name], name in in_flux) else f"{name} keeps changing"
+            except (*_FAILURES, EOFError) as error:
+                return f"{name}: {error}" if os.path.lexists(_WORK / name) else ""
+
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            unsent = [name for name, is_sent in zip(changed, pool.map(send, changed)) if not is_sent]  # noqa: B905
-        if unsent and is_last and os.path.lexists(_WORK / unsent[0]):
-            raise OSError(f"{unsent[0]} is still being written")
-        # Only now, so that an old checkpoint stays until the one after it is whole.
-        if not unsent:
-            for name in self._known.keys() - found.keys():
-                if _meta(item := self._known.pop(name)).get(_WRITER) == self._id:
-                    self._bucket.delete(item["key"], item["generation"])
+            failures = list(filter(None, pool.map(send, changed)))
+        if failures:
+            raise OSError("; ".join(failures[:5]))
+        # So that an old checkpoint stays until the one after it is whole.
+        busy = set(map(os.path.dirname, in_flux))
+        for name in self._known.keys() - found.keys():
+            if os.path.dirname(name) not in busy and self._is_own(item := self._known.pop(name)):
+                self._bucket.delete(item["key"], item["generation"])
 
     def _send_file(self, name: str, entry: os.stat_result, is_in_flux: bool) -> bool:
         """Uploads a file, a link or an empty folder, and returns whether it did."""
@@ -350,14 +376,14 @@ class Task:
             return False
         meta = {_WRITER: self._id, _STAMP: _stamp(entry), SHA256: sha256, MODIFIED: str(int(entry.st_mtime))}
         meta[MODE] = f"{entry.st_mode & 0o777:o}"
-        meta.update({_TASK: self._index} if self._index else {})
+        meta.update({TASK: self._task} if self._task else {})
         if stat.S_ISLNK(entry.st_mode):
             target = os.readlink(path)
             meta[LINK] = os.path.relpath(target, path.parent) if target.startswith(f"{_WORK}/") else target
         # Storage takes neither a line break in a name, nor a byte that is not UTF-8.
         key = old.get("key") or re.sub("[\r\n\udc80-\udcff]", lambda odd: f"%{ord(odd[0]) & 255:02X}", name)
         # The tasks of an array all read the common files, so none may replace one.
-        generation = old["generation"] if self._index in ("", _meta(old).get(_TASK)) else 0
+        generation = old["generation"] if not self._task or TASK in _meta(old) else 0
         for _ in range(_TRIES):
             with _unless(412):
                 item = self._bucket.upload(
@@ -367,7 +393,12 @@ class Task:
             item = self._bucket.get(key)
             if _meta(item).get(_WRITER) == self._id or key.endswith(self._suffix) or not item["generation"]:
                 generation = item["generation"]
-            elif (item.get("md5Hash"), _meta(item).get(LINK)) == (md5, meta.get(LINK)):
+            # What another task wrote may yet change, even if it is the same now.
+            elif key.endswith("/") or (item.get("md5Hash"), *map(_meta(item).get, (LINK, TASK))) == (
+                md5,
+                meta.get(LINK),
+                None,
+            ):
                 break
             else:
                 _say(f"{key} is not this task's alone, so its version is saved as {key}{self._suffix}")
@@ -411,6 +442,14 @@ def _open_for_writing() -> set[tuple[int, int]]:
                 entry = os.stat(link)
                 found.add((entry.st_dev, entry.st_ino))
     return found
+
+
+def _end_processes_with(variable: str) -> None:
+    """Kills what the job left running, so that its files hold still."""
+    for file in glob.glob("/proc/[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if variable.encode() in Path(file).read_bytes().split(b"\0"):
+                os.kill(int(file.split("/")[2]), signal.SIGKILL)
 
 
 def _blocks(path: Path, size: int) -> Iterator[bytes]:

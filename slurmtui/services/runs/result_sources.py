@@ -91,6 +91,11 @@ class ResultSources:
                     continue
                 try:
                     part, sources = await self._sources(pattern, candidates, task.index, listed)
+                    if sources[1:] and not _is_glob(pattern):
+                        others = counted(len(sources) - 1, "other version")
+                        pass_report.notes.append(
+                            f"Several tasks wrote {pattern}, so it has {others} beside it"
+                        )
                     rerun = part if part.is_rerun else None
                     for source in sources:
                         group = Group(local_folder(self.run, part, source), rerun, not names_in(pattern))

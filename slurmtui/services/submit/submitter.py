@@ -168,7 +168,7 @@ class Submitter:
         if connect:
             await connect()
         planned = planned or await plan_making_folders(self.clusters, request, self._may_make)
-        if planned.cost and not await self._may_spend(planned.cost):
+        if planned.cost and not await self._may_spend("\n".join((planned.cost, *planned.warnings))):
             return False
         self._source = await source_of(request)
         self._planned, self.warnings = planned.parts, [*left_out, *planned.warnings]

@@ -80,6 +80,8 @@ def row_hints(job: Job, cluster: Cluster) -> Hints:
 def _can_do(cluster: Cluster, action: str) -> bool:
     if cluster.config.read_only and action in _REFUSED_IF_READ_ONLY:
         return False
+    if action == "shell":
+        return cluster.can_enter_jobs
     return action not in _VERBS or _VERBS[action] in cluster.scheduler.verbs
 
 

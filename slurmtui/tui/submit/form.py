@@ -200,7 +200,7 @@ class SubmitForm(Dialog[Submitter]):
     def _default_folder(self) -> str:
         cluster = self._clusters[0]
         if self.draft.values[CODE].strip() or gets_new_folder(cluster):
-            return f"a new folder in {runs_folder(cluster)}"
+            return "a new folder" if cluster.containers else f"a new folder in {runs_folder(cluster)}"
         if containers := cluster.containers:
             return containers.usual_folder or "the container's own"
         return "the script's folder" if self.draft.kind is Kind.REMOTE else "the home folder"

@@ -73,10 +73,31 @@ def test_tasks_that_write_one_name_lose_nothing_and_each_sees_only_its_own(cloud
     ref = cloud_user.run("submit", file, "--yes", "--follow").stdout.split()[0]
     got = files_under(cloud_user.folder / "got")
     assert got.pop("tasks.json") and got.pop(".slurmtui-results")
-    assert got == {"table": b"0\n", "table.task-1": b"1\n", "same": b"same\n"}
+    assert got == {"table": b"0\n", "table.task-1": b"1\n", "same": b"same\n", "same.task-1": b"same\n"}
     log = cloud_user.run("logs", f"{ref}_1").stdout
     assert log.startswith(f"out/job-{ref.partition(':')[2]}/1\nas uploaded\n")
     assert "its version is saved as table.task-1" in log
+
+
+def test_a_later_sweep_in_the_same_folder_sees_and_replaces_what_an_earlier_one_wrote(cloud, cloud_user):
+    for word, values in (("first", ["a", "b"]), ("second", ["b", "a"])):
+        tables = {"sweep": {"parameters": {"n": values}}, "results": {"pull": ["r{n}"], "to": word}}
+        file = cloud_user.job_file(f"echo {word} >>r{{n}}", workdir="/shared", **tables)
+        cloud_user.run("submit", file, "--yes", "--follow")
+    got = {name: data for name, data in files_under(cloud_user.folder / "second").items() if name[0] == "r"}
+    assert got == dict.fromkeys(("ra", "rb"), b"first\nsecond\n")
+
+
+def test_a_rerun_finds_the_folder_as_the_attempt_before_left_it_and_can_delete_from_it(cloud, cloud_user):
+    (cloud_user.folder / "code/data").mkdir(parents=True)
+    cloud_user.file("code/data/README", "x")
+    first = "rm -r data; ln -s /tmp data; echo 9 >old; exit 1"
+    left_running = "(while :; do head -c 3000000 /dev/urandom >noise; done) >/dev/null 2>&1 & sleep 1"
+    command = f"[ -e old ] || {{ {first}; }}; readlink data; rm old; echo 1 >new; {left_running}"
+    job_id = cloud_user.submit(command, code={"path": "code"})
+    workdir = cloud_user.until_state(job_id, "FAILED")["workdir"]
+    assert cloud_user.run("rerun", f"cloud:{job_id}", "--yes", "--follow").stdout.endswith("\n/tmp\n")
+    assert cloud.storage.files(workdir).keys() & {"old", "new", "data/README"} == {"new", "data/README"}
 
 
 def test_a_half_written_checkpoint_never_replaces_a_whole_one(cloud, cloud_user):

@@ -29,7 +29,7 @@ def until_stored(cloud, ending, content):
 def test_a_lack_of_quota_and_a_missing_gpu_are_explained(cloud, cloud_user):
     cloud.batch.used_up_quota = "NVIDIA_L4_GPUS"
     waits = cloud_user.submit("true", resources={"gpus": 1})
-    why = "waiting for the quota NVIDIA_L4_GPUS, which is 0"
+    why = "over quota: NVIDIA_L4_GPUS allows 0"
     wait_until(lambda: why in cloud_user.run("jobs").stdout)
     assert "CODE_GCE_QUOTA_EXCEEDED" in cloud_user.run("info", f"cloud:{waits}").stdout
     cloud.batch.used_up_quota, cloud.batch.missing_gpus = None, {"nvidia-tesla-t4"}
@@ -51,6 +51,7 @@ def test_a_spot_task_goes_on_from_its_files_after_a_preemption_until_its_restart
     info = cloud_user.until_state(job_id, "FAILED")
     assert info["explanation"] == "its Spot VM was preempted, with no restart left"
     assert [attempt["state"] for attempt in info["attempts"]] == ["FAILED", "FAILED"]
+    assert cloud_user.run("info", f"cloud:{job_id}").stdout.count("Preempted, ") == 2
     log = cloud_user.run("logs", f"cloud:{job_id}").stdout
     assert log == "run 1\nslurmtui: restart 1, on a new VM after a preemption\nrun 2\n"
     assert [job["id"] for job in cloud_user.json("jobs")] == [job_id]

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from slurmtui import Client
 from tests.sandbox import wait_until
 from tests.support.driver import eventually
 from tests.support.twins import files_under
@@ -57,13 +58,25 @@ def test_one_job_file_gives_the_same_results_and_ranking_on_both_with_a_task_pre
     assert laptop.json("info", f"{ref}_5")["restarts"] == 1
 
 
+def test_a_sweep_is_split_over_slurm_and_the_cloud_and_pulled_and_ranked_from_python(cloud, laptop):
+    laptop.configure("alpha", cloud=cloud.settings)
+    sweep = {"name": "split", "command": "echo step 1 loss 0.{n} | tee {out}/n"}
+    sweep |= {"sweep": {"parameters": {"n": [4, 3, 2, 1]}}, "results": {"pull": ["{out}"]}}
+    with Client(config=laptop.config) as client:
+        job = client.submit(sweep, cluster=["alpha", "cloud"], allow_cost=True)
+        pulled = files_under(job.pull(timeout=90).folder)
+        assert [pulled[f"{task}/n"][-2:] for task in range(4)] == [b"4\n", b"3\n", b"2\n", b"1\n"]
+        assert [row["value"] for row in job.ranking("loss")] == [0.1, 0.2, 0.3, 0.4]
+    assert [each.message.task_groups[0].task_count for each in cloud.batch.jobs.values()] == [2]
+
+
 async def test_submit_watch_browse_cancel_and_rerun_by_key(cloud, cloud_user):
     command = "echo 7 >result; while :; do echo step $((n += 1)) loss 0.$((999 - n)); sleep 0.2; done"
     file = cloud_user.job_file(command, "ticking", resources={"spot": True, "disk": "80G"})
     async with cloud_user.app() as user:
         await user.see("● cloud")
         await user.press("s")
-        await user.see("Submit a job", "a new folder in /slurm")
+        await user.see("Submit a job", "a new folder")
         await user.type(str(file))
         await user.see("--disk=80G")
         for answer in "ny":
@@ -79,7 +92,9 @@ async def test_submit_watch_browse_cancel_and_rerun_by_key(cloud, cloud_user):
 
         first = await user.until(last_step, "the log")
         await user.until(lambda: last_step() > first, "the log to grow")
-        await user.press("f")
+        await user.press("m")
+        await user.see("by step")
+        await user.press("escape", "f")
         await user.see("result", ".out")
         await user.press("escape", "c")
         await user.see("Cancel cloud:ticking-")

@@ -31,8 +31,8 @@ def test_nothing_is_sent_or_uploaded_until_the_cost_is_agreed_to(cloud, cloud_us
     resources = {"gpus": 1, "time": "90m", "spot": True}
     file = cloud_user.job_file("echo {seed}", resources=resources, sweep=SWEEP, code={"path": "code"})
     cost = (
-        "On cloud: Spot g2-standard-4 (4 CPUs, 16 GiB, 1 L4 GPU), with a 50 GB disk\n"
-        "3 tasks, 2 at once, with a time limit of 1:30:00, and up to 3 restarts each\n"
+        "On cloud: Spot g2-standard-4 (4 CPUs, 16 GiB, 1 L4 GPU), 50 GB disk\n"
+        "3 tasks, 2 at once, time limit 1:30:00, up to 3 restarts\n"
         "At most 18 VM-hours"
     )
     assert cost in (said := cloud_user.run("submit", file, code=2).stderr) and "Add --yes" in said
@@ -72,9 +72,19 @@ def test_a_rerun_asks_too_and_needs_no_record_on_this_machine(cloud, cloud_user)
     result = cloud_user.run("rerun", job.refs[0], "--yes", "--follow", env=elsewhere)
     ref, log = result.stdout.splitlines()
     assert log == f"it's $HOME|{ref.partition(':')[2]}"
-    assert "1 VM, with a time limit of 5:00\n" in result.stderr
+    assert "1 VM, time limit 5:00\n" in result.stderr
     assert "Not used, as a task gets one new VM: --partition gpu" in result.stderr
     assert len(cloud.batch.jobs) == 3
+
+
+@pytest.mark.long
+def test_what_a_script_expects_of_slurm_is_given_or_said_before_the_question(cloud, cloud_user):
+    script = cloud_user.file("a.sh", "#!/bin/sh\n#SBATCH -a 7\necho $SLURM_ARRAY_TASK_ID$SLURM_NTASKS\n")
+    assert "A VM has no Slurm, and so no SLURM_NTASKS" in cloud_user.run("submit", script, code=2).stderr
+    result = cloud_user.run("submit", script, "--yes")
+    assert result.stderr.count("no Slurm") == 1
+    cloud_user.until_state(result.stdout.strip().partition(":")[2], "COMPLETED")
+    assert cloud_user.run("logs", result.stdout.strip() + "_7").stdout == "7\n"
 
 
 async def _agree(_):

@@ -86,7 +86,7 @@ def test_what_cannot_be_given_is_refused(options, words):
 
 
 def test_the_cost_is_never_understated_and_restarts_need_spot():
-    assert "1 VM, with a time limit of 1:00:00 (the default)\nAt most 1 VM-hour," in request().cost
+    assert "1 VM, time limit 1:00:00 (the default)\nAt most 1 VM-hour," in request().cost
     assert "At most 0.01 VM-hours" in request("--time=0:01").cost
     assert "500 tasks, 10 at once" in (
         cost := request("-a0-499", "-t120", "--spot", "--max-restarts=99").cost
