@@ -13,6 +13,7 @@ from slurmtui.model.log_file import LogFile
 from slurmtui.remote.files.access import search_by_reading
 from slurmtui.remote.host import Account
 from slurmtui.schedulers.base import Listing
+from slurmtui.schedulers.capabilities import SupportsExec
 from slurmtui.services.workspace import Workspace
 
 NOW = 1_772_360_000
@@ -65,6 +66,7 @@ JOBS = [
 ]
 
 
+@SupportsExec.register
 class FixedCluster:
     """Serves as a cluster's host, scheduler and files."""
 

@@ -34,7 +34,7 @@ CLIENT = {
     "jobs": "(filter='', *, since='7d', cluster=None)",
     "upload": "(*paths, to, overwrite=False)",
     "submit": "(job, *, cluster=None, workdir=None, code=None, arguments=(), native_options=(), "
-    "allow_large_code=False, replace=False, skip_unreachable=False)",
+    "allow_large_code=False, allow_cost=False, replace=False, skip_unreachable=False)",
 }
 JOB = {
     "cancel": "()",
@@ -50,7 +50,7 @@ JOB = {
     "ranking": "(metric, *, by='last', best=None, over=(), file=None, stderr=False)",
     "refs": None,
     "rerun": "(*, failed=False, code=None, more=False, native_options=(), inexact=False, "
-    "allow_large_code=False)",
+    "allow_large_code=False, allow_cost=False)",
     "status": "()",
     "tasks": "(*, metrics=True, file=None, stderr=False)",
     "upload": "(*paths, to='.', overwrite=False)",
