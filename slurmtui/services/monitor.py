@@ -47,7 +47,10 @@ class Monitor:
         window: int = DEFAULT_WINDOW,
         before_login: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
-        """Each cluster that has stored jobs awaits `before_login` once they are in `snapshots`."""
+        """Each cluster that has stored jobs awaits `before_login` once they are in `snapshots`.
+
+        Saved transfers wait for it too.
+        """
         self.workspace = workspace
         self.window = window
         """How far back finished jobs are listed, in seconds."""
@@ -84,10 +87,15 @@ class Monitor:
 
     async def run(self) -> None:
         """Polls, and resumes the transfers that no other slurmtui has, until it is cancelled."""
-        self._unstarted.put_nowait(self.transfers.resume_saved)
+        self._unstarted.put_nowait(self._resume_transfers)
         async with asyncio.TaskGroup() as group:
             while True:
                 group.create_task((await self._unstarted.get())())
+
+    async def _resume_transfers(self) -> None:
+        if self._before_login:
+            await self._before_login()
+        await self.transfers.resume_saved()
 
     def notify(self, channels: "Sequence[NotificationChannel]") -> None:
         """Makes `run` send notifications too, through these channels."""

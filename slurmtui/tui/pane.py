@@ -1,7 +1,7 @@
 """The pane under the grid: a strip of tabs, and the one tab that shows the job under the cursor."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from textual import events
@@ -56,7 +56,6 @@ class CaptionChanged(Message):
 class Tab(Protocol):
     """What the pane needs of each of its tabs."""
 
-    label: str
     scope: Scope
 
     @property
@@ -69,6 +68,8 @@ class Tab(Protocol):
     @property
     def path(self) -> str | None:
         """What the copy key copies here."""
+
+    def reload(self) -> None: ...
 
     def show_job(self, selection: Selection | None) -> None:
         """Shows a job, and is called again after each poll. With None, the tab must stop reading."""
@@ -92,10 +93,10 @@ class TabStrip(Widget):
             return line(text, "accent" if focused else "muted")
 
         tabs = rule("─") + Content().join(
-            line(f" {tab.label} ", "accent", bold=True).stylize("reverse")
-            if tab is pane.tab
-            else line(f" {tab.label} ", "muted")
-            for tab in pane.tabs
+            line(f" {label} ", "accent", bold=True).stylize("reverse")
+            if label == pane.label
+            else line(f" {label} ", "muted")
+            for label in pane.labels
         )
         path, state = pane.tab.caption
         room = self.size.width - tabs.cell_length - len(state) - 8
@@ -105,10 +106,10 @@ class TabStrip(Widget):
 
     def on_click(self, event: events.Click) -> None:
         edge = 1
-        for tab in self._pane.tabs:
-            edge += len(tab.label) + 2
+        for label in self._pane.labels:
+            edge += len(label) + 2
             if event.x < edge:
-                return self._pane.select(tab)
+                return self._pane.select(label)
         return None
 
 
@@ -117,10 +118,14 @@ class Pane(Widget):
 
     DEFAULT_CSS = "Pane { layout: vertical; overflow: hidden hidden; }"
 
-    def __init__(self, *tabs: Tab) -> None:
+    def __init__(self, tabs: Mapping[str, Callable[[], Tab]]) -> None:
+        """`tabs` returns each by its label. All but the first are asked for when they are first selected."""
         super().__init__()
-        self.tabs = tabs
-        self.tab = tabs[0]
+        self._tabs = tabs
+        self.labels = list(tabs)
+        self.label = self.labels[0]
+        self.tab = tabs[self.label]()
+        self.opened = [self.tab]
         self.selection: Selection | None = None
         self._strip = TabStrip(self)
 
@@ -130,10 +135,7 @@ class Pane(Widget):
 
     def compose(self) -> ComposeResult:
         yield self._strip
-        for tab in self.tabs:
-            _as_widget(tab).display = tab is self.tab
-            _as_widget(tab).add_class("tab")
-            yield _as_widget(tab)
+        yield self.body.add_class("tab")
 
     def show_job(self, selection: Selection | None) -> None:
         self.selection = selection
@@ -142,10 +144,13 @@ class Pane(Widget):
         if self.tab.caption != caption:
             self._strip.refresh()
 
-    def select(self, tab: Tab) -> None:
-        if tab is not self.tab:
+    def select(self, label: str) -> None:
+        if label != self.label:
             leaving, focused = self.tab, self.has_focus_within
-            self.tab = tab
+            self.label, self.tab = label, self._tabs[label]()
+            if self.tab not in self.opened:
+                self.opened.append(self.tab)
+                self.mount(self.body.add_class("tab"))
             self.body.display = True
             if focused:
                 self.screen.set_focus(self.body)
@@ -155,7 +160,7 @@ class Pane(Widget):
             self._strip.refresh()
 
     def step(self, step: int) -> None:
-        self.select(self.tabs[(self.tabs.index(self.tab) + step) % len(self.tabs)])
+        self.select(self.labels[(self.labels.index(self.label) + step) % len(self.labels)])
 
     def on_caption_changed(self) -> None:
         self._strip.refresh()

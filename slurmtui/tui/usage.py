@@ -31,7 +31,6 @@ _LEAST_CELLS, _MOST_CELLS = 8, 30
 class UsageTab(LineView):
     """The tab with gauges of the job's time, CPU, memory and GPU use."""
 
-    label = "Usage"
     scope = Scope.JOBS
     hints: Hints = (("back", "Back"), ("zoom", "Zoom"), ("refresh", "Refresh"))
     placeholder = "A job's CPU, memory and GPU use appears here."

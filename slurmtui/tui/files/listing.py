@@ -261,7 +261,6 @@ class Breadcrumb(Bar):
 class FilesTab(FolderListing):
     """The tab that lists the working directory of the job under the cursor."""
 
-    label = "Files"
     scope = Scope.JOBS
     hints: Hints = (
         ("back", "Back"),

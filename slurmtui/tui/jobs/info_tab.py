@@ -39,7 +39,6 @@ _Line = list[Cell]
 class InfoTab(LineView):
     """The tab with the details of the job under the cursor."""
 
-    label = "Info"
     scope = Scope.JOBS
     hints: Hints = (("back", "Back"), ("zoom", "Zoom"))
     placeholder = "A job's details appear here."

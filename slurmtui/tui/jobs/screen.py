@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from textual import events
@@ -16,24 +17,25 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import SavedPreferences
 from slurmtui.services.table_feed import TableFeed
 from slurmtui.tui import views
-from slurmtui.tui.files.listing import FilesTab
 from slurmtui.tui.jobs.filter_bar import FilterBar
 from slurmtui.tui.jobs.grid import JobGrid
 from slurmtui.tui.jobs.hints import grid_hints, mark_hints, pane_hints, row_hints
-from slurmtui.tui.jobs.info_tab import InfoTab
 from slurmtui.tui.keys import Hints
 from slurmtui.tui.logs.tab import LogTab
-from slurmtui.tui.pane import Pane, Selection, Tab
-from slurmtui.tui.plot.tab import PlotTab
+from slurmtui.tui.pane import Pane, Selection
 from slurmtui.tui.theme import line, paragraph
 from slurmtui.tui.toasts import warning_on_error
 from slurmtui.tui.transfer_controller import TransferController
-from slurmtui.tui.usage import UsageTab
 from slurmtui.tui.views import FILTER_HINTS, Bars
 from slurmtui.tui.widgets.grid import Grid
 
+# The other tabs are made when they are first opened, for a quick start.
 if TYPE_CHECKING:
     from slurmtui.services.jobs.actions import Chosen
+    from slurmtui.tui.files.listing import FilesTab
+    from slurmtui.tui.jobs.info_tab import InfoTab
+    from slurmtui.tui.plot.tab import PlotTab
+    from slurmtui.tui.usage import UsageTab
 
 # The pane follows once the cursor rests, so that holding a key down neither repaints it nor queues reads.
 _DEBOUNCE_SECONDS = 0.06
@@ -73,15 +75,42 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
         self._bars = Bars(self._workspace.config.keys, "jobs_view", self._transfers)
         self._filter_bar = FilterBar(self._workspace.run_notes.of)
-        self._log_tab, self._info_tab, self._files_tab = (
-            LogTab(self._transfers),
-            InfoTab(self._workspace, monitor.explainer, self._bars.key("cure")),
-            FilesTab(),
+        self._log_tab = LogTab(self._transfers)
+        self.pane = Pane(
+            {
+                "Log": lambda: self._log_tab,
+                "Info": lambda: self._info_tab,
+                "Files": lambda: self._files_tab,
+                "Usage": lambda: self._usage_tab,
+                "Plot": lambda: self._plot_tab,
+            }
         )
-        self._usage_tab, self._plot_tab = UsageTab(), PlotTab(monitor.workspace, self._table.tasks_beside)
-        self.pane = Pane(self._log_tab, self._info_tab, self._files_tab, self._usage_tab, self._plot_tab)
         self._is_painted = False
         self._debounce: asyncio.TimerHandle | None = None
+
+    @cached_property
+    def _info_tab(self) -> "InfoTab":
+        from slurmtui.tui.jobs.info_tab import InfoTab
+
+        return InfoTab(self._workspace, self._monitor.explainer, self._bars.key("cure"))
+
+    @cached_property
+    def _files_tab(self) -> "FilesTab":
+        from slurmtui.tui.files.listing import FilesTab
+
+        return FilesTab()
+
+    @cached_property
+    def _usage_tab(self) -> "UsageTab":
+        from slurmtui.tui.usage import UsageTab
+
+        return UsageTab()
+
+    @cached_property
+    def _plot_tab(self) -> "PlotTab":
+        from slurmtui.tui.plot.tab import PlotTab
+
+        return PlotTab(self._workspace, self._table.tasks_beside)
 
     @property
     def scope(self) -> Scope:
@@ -150,20 +179,20 @@ class JobsScreen(Screen[None], inherit_bindings=False):
             self._draw_bars()
 
     def action_log(self) -> None:
-        self._go_to(self._log_tab)
+        self._go_to("Log")
 
     def action_last_error(self) -> None:
-        self._go_to(self._log_tab)
+        self._go_to("Log")
         self._log_tab.action_last_error()
 
     def action_usage(self) -> None:
-        self._go_to(self._usage_tab)
+        self._go_to("Usage")
 
     def action_plot(self) -> None:
-        self._go_to(self._plot_tab)
+        self._go_to("Plot")
 
     def action_info(self) -> None:
-        self._go_to(self._info_tab)
+        self._go_to("Info")
 
     def action_previous_tab(self) -> None:
         self.pane.step(-1)
@@ -173,7 +202,7 @@ class JobsScreen(Screen[None], inherit_bindings=False):
 
     def action_zoom(self) -> None:
         self.toggle_class("zoomed")
-        self._go_to(self.pane.tab)
+        self._go_to(self.pane.label)
 
     def action_back(self) -> None:
         """Undoes one thing at a time: ends a search, unmarks, clears the filter, or returns to the grid."""
@@ -188,15 +217,14 @@ class JobsScreen(Screen[None], inherit_bindings=False):
 
     def action_next_pane(self) -> None:
         if self.focused is self.grid:
-            self._go_to(self.pane.tab)
+            self._go_to(self.pane.label)
         else:
             self._go_to_grid()
 
     def action_refresh(self) -> None:
         self._bars.brief_problems = False
         self._monitor.refresh()
-        self._files_tab.reload()
-        for tab in (self._log_tab, self._info_tab, self._usage_tab, self._plot_tab):
+        for tab in self.pane.opened:
             tab.reload()
 
     def action_filter(self) -> None:
@@ -259,8 +287,8 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         index = keys.index(self._table.sort.column) if self._table.sort.column in keys else 0
         self._sort(Sort().by(keys[(index + step) % len(keys)]))
 
-    def _go_to(self, tab: Tab) -> None:
-        self.pane.select(tab)
+    def _go_to(self, label: str) -> None:
+        self.pane.select(label)
         self.set_focus(self.pane.body)
         self._follow_cursor()
 
@@ -278,7 +306,7 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         if (job := self.grid.current) is None:
             return None
         run = self._table.tasks_at(job)
-        compares = self.pane.tab is self._plot_tab and bool(self._table.marks)
+        compares = self.pane.label == "Plot" and bool(self._table.marks)
         marked = [record for _, records in self._chosen for record in records] if compares else ()
         writer, records = (run.representative, run.in_order) if run else (job, ())
         unfiltered = run.whole.counts if run and run.whole is not run else None

@@ -306,6 +306,6 @@ class JobsView(JobsScreen, inherit_bindings=False):
         if self._table.filter:
             self._filter_bar.clear()
         self._go_to_grid()
-        self.pane.select(self._log_tab)
+        self.pane.select("Log")
         self.grid.land_on(part.cluster, part.job_id, part.tag)
         self._follow_cursor()

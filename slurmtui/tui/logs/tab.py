@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine
 from functools import partial
 from typing import ClassVar
 
@@ -12,20 +12,16 @@ from textual.binding import BindingType
 from slurmtui.base.text import counted, printable
 from slurmtui.config.keys import Scope
 from slurmtui.errors import NotFound, PermissionDenied, SlurmtuiError
-from slurmtui.model.job import Job
 from slurmtui.services.logs.live import LiveLog
 from slurmtui.services.logs.locate import LocatedLog, choices, pick
 from slurmtui.services.logs.pager import page
 from slurmtui.services.logs.search import ERRORS, Search, find, last_in_other_log, search_for
-from slurmtui.tui.dialogs.questions import Ask, Pick
 from slurmtui.tui.keys import Hints, bindings
 from slurmtui.tui.logs.lines import LogLines
 from slurmtui.tui.pane import CaptionChanged, Selection
 from slurmtui.tui.terminal import with_terminal
-from slurmtui.tui.theme import keep_end
 from slurmtui.tui.toasts import copy_with_toast, toast
 from slurmtui.tui.transfer_controller import TransferController
-from slurmtui.tui.widgets.grid import Column
 
 _HINTS = (
     *(
@@ -43,7 +39,6 @@ _HINTS = (
         ("save_log", "Save"),
     ),
 )
-_PATH_WIDTH = 38
 
 
 class LogTab(LogLines):
@@ -51,7 +46,6 @@ class LogTab(LogLines):
 
     BINDINGS: ClassVar[list[BindingType]] = bindings(Scope.LOG)
 
-    label = "Log"
     scope = Scope.LOG
 
     def __init__(self, transfers: TransferController) -> None:
@@ -123,6 +117,8 @@ class LogTab(LogLines):
         self._open(stderr=not (self.live and self.live.stderr))
 
     def action_search(self) -> None:
+        from slurmtui.tui.dialogs.questions import Ask
+
         def parse(text: str) -> Search:
             self._typed = text
             return search_for(text)
@@ -274,6 +270,8 @@ class LogTab(LogLines):
         self._set_status(f"searching {part:.0%}" if part else "searching")
 
     async def _pick(self, live: LiveLog) -> None:
+        from slurmtui.tui.logs.pick import PickLog
+
         self._set_status("looking for other files")
         files = await choices(live.cluster, live.job, stderr=live.stderr)
         self._set_status("")
@@ -284,27 +282,3 @@ class LogTab(LogLines):
             self._open(
                 stderr=live.stderr, file=await pick(live.cluster, live.job, file.path, stderr=live.stderr)
             )
-
-
-class PickLog(Pick[LocatedLog]):
-    """The dialog that asks which of several files is a job's log."""
-
-    hints = (("Enter", "Pick and remember"), ("Esc", "Close"))
-
-    def __init__(self, job: Job, files: Sequence[LocatedLog], current: str | None) -> None:
-        super().__init__(lambda file: file.path)
-        self.heading = f"Which is the log of {job.ref}?"
-        self._folder = f"{job.workdir}/"
-        self._files = files
-        self._current = current
-
-    def on_mount(self) -> None:
-        columns: list[Column[LocatedLog]] = [
-            Column(
-                "File",
-                lambda file: (keep_end(file.path.removeprefix(self._folder), _PATH_WIDTH), "plain"),
-                _PATH_WIDTH,
-            ),
-            Column("Why", lambda file: (file.guess or "reported by the scheduler", "muted"), 10, 40),
-        ]
-        self.offer(self._files, columns, self._current)

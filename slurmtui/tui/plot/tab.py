@@ -47,7 +47,6 @@ class PlotTab(LineView):
 
     BINDINGS: ClassVar[list[BindingType]] = bindings(Scope.PLOT)
 
-    label = "Plot"
     scope = Scope.PLOT
     COMPONENT_CLASSES: ClassVar[set[str]] = {"plot--cursor"}
     DEFAULT_CSS = """
