@@ -16,6 +16,7 @@ from slurmtui.model.run_key import array_key
 from slurmtui.services.cluster import Cluster
 from slurmtui.tui.keys import Hints
 from slurmtui.tui.theme import keep_end, line
+from slurmtui.tui.widgets.bar import SkipsEmptyRenders
 
 
 class Selection(NamedTuple):
@@ -75,7 +76,7 @@ class Tab(Protocol):
         """Shows a job, and is called again after each poll. With None, the tab must stop reading."""
 
 
-class TabStrip(Widget):
+class TabStrip(SkipsEmptyRenders):
     """The line above the pane, with the tabs' labels and the current tab's caption."""
 
     ALLOW_SELECT = False
@@ -113,7 +114,7 @@ class TabStrip(Widget):
         return None
 
 
-class Pane(Widget):
+class Pane(SkipsEmptyRenders):
     """Holds the tabs, and passes the selection to the one that is visible."""
 
     DEFAULT_CSS = "Pane { layout: vertical; overflow: hidden hidden; }"

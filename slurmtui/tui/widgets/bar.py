@@ -1,10 +1,19 @@
-"""One line with something at each end."""
+"""One line with something at each end, and its base class."""
 
 from textual.content import Content
+from textual.geometry import Region
+from textual.strip import Strip
 from textual.widget import Widget
 
 
-class Bar(Widget):
+class SkipsEmptyRenders(Widget):
+    """A widget that is on screen at every key. Textual works out its styles even to draw none of it."""
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        return super().render_lines(crop) if crop.area else []
+
+
+class Bar(SkipsEmptyRenders):
     """A line with text at each end. The left text is cut if both do not fit."""
 
     ALLOW_SELECT = False

@@ -3,6 +3,7 @@
 Textual's DataTable and RichLog are too slow for large inputs.
 """
 
+import time
 from functools import cached_property, lru_cache
 from typing import ClassVar, get_args
 
@@ -22,6 +23,7 @@ from slurmtui.tui.keys import bindings
 from slurmtui.tui.theme import Tone
 
 _FAR = 1 << 40
+_SCROLLBAR_DELAY = 0.01
 _CONSOLE = Console()
 
 
@@ -72,12 +74,12 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
         # One that was removed has lost its styles, but is drawn until the next layout.
         if self.parent is None:
             return [Strip.blank(crop.width)] * crop.height
-        return super().render_lines(crop)
+        return super().render_lines(crop) if crop.area else []
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         self.refresh(self.size.region)
         # The scrollbar takes as long to draw as the lines do, and can follow them.
-        self.call_later(self._place_scrollbar)
+        self.set_timer(_SCROLLBAR_DELAY, self._place_scrollbar)
 
     def _place_scrollbar(self) -> None:
         if self.show_vertical_scrollbar:
@@ -103,6 +105,8 @@ class LineView(ScrollView, can_focus=True, inherit_bindings=False):
         if action not in ACTIONS or ACTIONS[action].scope is not Scope.MOVE:
             return False
         act_and_paint(self, action)
+        # Releases the GIL to the thread that writes to the terminal.
+        time.sleep(0)
         return True
 
     def move(self, lines: int) -> None:
