@@ -133,6 +133,7 @@ class PatchedConnection(SSHClientConnection):
         """The round-trip time, as measured once during the login."""
         self.bug: Exception | None = None
         """The unexpected error that ended the connection, if one did."""
+        self.on_data: Callable[[], None] | None = None
         self._keyed_at = self.last_activity
         self._verify_host_key = verify_host_key
         self._step_ended = step_ended
@@ -164,6 +165,8 @@ class PatchedConnection(SSHClientConnection):
 
     def data_received(self, data: bytes, datatype: int | None = None) -> None:
         self.last_activity = self._event_loop.time()
+        if self.on_data:
+            self.on_data()
         super().data_received(data, datatype)
 
     def connection_lost(self, exc: Exception | None = None) -> None:

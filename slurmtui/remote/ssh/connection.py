@@ -6,6 +6,7 @@ import socket
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import asyncssh
@@ -14,7 +15,7 @@ from slurmtui.remote.local import shell_status
 from slurmtui.remote.ssh.compat import PatchedConnection
 from slurmtui.remote.ssh.config import Hop
 from slurmtui.remote.ssh.process import Subprocess
-from slurmtui.remote.ssh.tcp import Sockets
+from slurmtui.remote.ssh.tcp import Sockets, acknowledge_now
 from slurmtui.remote.transport import ChannelRefused, SubsystemRefused, TerminalRefused, Window
 
 # Beyond this the server's window closes, so a slow reader slows the sender.
@@ -172,7 +173,10 @@ class Connection:
                 raise
             await loop.create_connection(lambda: self.patched, sock=ours)
         else:
-            await loop.create_connection(lambda: self.patched, sock=await sockets.connect(hop))
+            tcp = await sockets.connect(hop)
+            # sshd confirms the first channel only once its last notice is acknowledged, which takes 40 ms.
+            self.patched.on_data = partial(acknowledge_now, tcp)
+            await loop.create_connection(lambda: self.patched, sock=tcp)
 
     def watch(self) -> None:
         """Starts to probe the connection, and ends it if it freezes."""
@@ -247,6 +251,8 @@ class Connection:
             if error is self.patched.bug:
                 raise asyncssh.ConnectionLost("Connection lost") from error
             raise
+        finally:
+            self.patched.on_data = None
 
     async def _watch(self) -> None:
         probing = self.patched.start_task(self._probe_until_frozen())

@@ -2,8 +2,9 @@
 
 import asyncio
 import socket
+import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from slurmtui.remote.ssh.config import Hop
 
@@ -70,3 +71,10 @@ async def _connect(family: int, address: tuple[object, ...], bind_address: str |
         stream.close()
         raise
     return stream
+
+
+def acknowledge_now(tcp: socket.socket) -> None:
+    """Sends the ACK that TCP is delaying. Only Linux offers that."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
