@@ -247,7 +247,6 @@ async def test_the_async_form_on_slurm_from_waiting_tasks_to_a_rerun(sandbox, la
         ]
         await run.upload(laptop.file("fixed", ""))
         again = await run.rerun(failed=True)
-        sandbox.run("alpha", "scontrol", "release", again.id)
         await again.wait(timeout=60)
         assert [row.complete for row in await run.ranking("loss")] == [True, True]
         assert [each.id for each in (await run.info()).attempts] == [run.id, again.id]

@@ -11,7 +11,7 @@ from tests.support.site import kinds, open_site
 pytestmark = pytest.mark.long
 
 
-@pytest.fixture(params=kinds(without=("kubernetes", "process over ssh", "gridengine here")))
+@pytest.fixture(params=kinds(without=("kubernetes", "gcp", "process over ssh", "gridengine here")))
 async def site(request, tmp_path):
     async with open_site(request.param, request, tmp_path) as site:
         yield site

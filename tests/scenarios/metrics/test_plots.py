@@ -327,8 +327,5 @@ def test_the_demos_training_job_draws_its_curve(tmp_path):
 def test_the_apps_start_loads_nothing_for_plots():
     code = "import sys, slurmtui.tui.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert sorted(name for name in loaded if re.search("plot|metrics", name)) == [
-        "slurmtui.tui.plot",
-        "slurmtui.tui.plot.compared",
-        "slurmtui.tui.plot.tab",
-    ]
+    assert "slurmtui.tui.pane" in loaded
+    assert [name for name in loaded if re.search("plot|metrics", name)] == []
