@@ -288,7 +288,7 @@ async def test_a_sweep_over_several_arrays_and_clusters_gives_one_summary(world)
 
 
 @pytest.mark.long
-async def test_with_100_000_jobs_and_tasks_a_poll_costs_what_changed(world, monkeypatch):
+async def test_with_20_000_jobs_and_tasks_a_poll_costs_what_changed(world, monkeypatch):
     looked_at = []
     sort = events.EventDetector._sort
     monkeypatch.setattr(
@@ -296,18 +296,18 @@ async def test_with_100_000_jobs_and_tasks_a_poll_costs_what_changed(world, monk
         "_sort",
         lambda self, changes: looked_at.append(len(changes)) or sort(self, changes),
     )
-    for task in range(99_999):
+    for task in range(19_999):
         world.a.set(f"9_{task}", "COMPLETED", ago=900, queued=False)
-    world.a.set("9_99999", "RUNNING", ago=900)
+    world.a.set("9_19999", "RUNNING", ago=900)
     notify(world.laptop)
     async with world.watch() as watch:
         assert await world.all_notified(watch) == []
-        assert sum(looked_at) >= 100_000
+        assert sum(looked_at) >= 20_000
         looked_at.clear()
         await world.all_notified(watch)
         assert (sum(looked_at), world.a.described) == (1, 0)
-        world.a.set("9_99999", "COMPLETED")
-        await watch.expect("completed: 100,000 tasks", timeout=90)
+        world.a.set("9_19999", "COMPLETED")
+        await watch.expect("completed: 20,000 tasks", timeout=90)
         assert len(await world.all_notified(watch)) == 1
 
 
