@@ -176,6 +176,10 @@ class Host:
                 yield channel
             entry.outcome = "ended"
 
+    def reserve(self, shells: int) -> int:
+        """Keeps this many shells ready, from the login on, and returns how many an upload may use at once."""
+        return self._pool.reserve(shells, start=self.connected)
+
     async def dial(self, address: str, port: int) -> Stream:
         """Opens a TCP connection from the host. Raises ChannelRefused or ConnectionLost."""
         return await self._transport.dial(address, port)

@@ -29,10 +29,13 @@ class Lane(Enum):
     LOG = "log"
     FILES = "files"
     TRANSFER = "transfer"
+    WRITE = "write"
 
 
 # Together under sshd's default of ten sessions. Two, so that one dead mount does not block a lane.
 _WIDTH = {Lane.POLL: 1, Lane.HISTORY: 1, Lane.ACTION: 2, Lane.LOG: 2, Lane.FILES: 2, Lane.TRANSFER: 1}
+# Only an upload uses more than one, and no more than `reserve` gives it.
+MOST_STREAMS = _WIDTH[Lane.WRITE] = 6
 
 
 class ShellPool:
@@ -46,6 +49,7 @@ class ShellPool:
         self._waiting: deque[asyncio.Future[Shell]] = deque()
         self._growing: asyncio.Task[None] | None = None
         self._server_limit = 0
+        self._reserved = 0
         self._pauses = 0
         self._waiting_to_close = 0
         self._limit_met_at = self._closed_one_at = float("-inf")
@@ -62,6 +66,18 @@ class ShellPool:
                 yield shell
             finally:
                 self._give_back(shell)
+
+    def reserve(self, count: int, *, start: bool) -> int:
+        """Keeps `count` shells until the next call. They start together: now, or with the next one.
+
+        Returns how many one piece of work may use, which leaves one for others where the server allows few.
+        """
+        self._reserved = count
+        if start and self.size < count and (self._growing is None or self._growing.done()):
+            self._growing = asyncio.create_task(self._add_shells(), name="start shells")
+        while len(self._idle) > max(_MAX_IDLE, count):
+            self._give_back(self._idle.pop())
+        return min(count, max(1, self._server_limit - 1)) if self._at_limit else count
 
     @asynccontextmanager
     async def extra_session(
@@ -149,7 +165,7 @@ class ShellPool:
             if not (waiter := self._waiting.popleft()).done():
                 waiter.set_result(shell)
                 return
-        if shell.closed or len(self._idle) >= _MAX_IDLE:
+        if shell.closed or len(self._idle) >= max(_MAX_IDLE, self._reserved):
             shell.close()
             self._shells.discard(shell)
             self._closed_one_at = time.monotonic()
@@ -169,9 +185,9 @@ class ShellPool:
 
     async def _add_shells(self) -> None:
         began = time.monotonic()
-        while self._waiting and not self._at_limit and not (self._pauses and not self._waiting_to_close):
+        while self._lacking and not self._at_limit and not (self._pauses and not self._waiting_to_close):
             try:
-                shell = await self._start_shell()
+                await self._add_together(self._lacking)
             except ChannelRefused:
                 now = time.monotonic()
                 if now - (self._closed_one_at if self._shells else began) < _SESSION_FREED_WITHIN:
@@ -181,11 +197,28 @@ class ShellPool:
                 else:
                     hint = "Check that `ssh HOST true` works."
                     self._fail_waiting(Unreachable("The server refuses to run commands", hint=hint))
+                    return
             except Exception as error:
-                self._fail_waiting(error)
-            else:
-                self._shells.add(shell)
-                self._give_back(shell)
+                if not (self._reserved and self._shells):
+                    self._fail_waiting(error)
+                    return
+                # Such as a limit on processes. The work takes turns on the shells that did start.
+                self._server_limit, self._limit_met_at = self.size, time.monotonic()
+
+    @property
+    def _lacking(self) -> int:
+        return max(self._reserved - self.size, 1 if self._waiting else 0)
+
+    async def _add_together(self, count: int) -> None:
+        """Starts shells at once, and raises the first failure when all are settled."""
+
+        async def add() -> None:
+            self._shells.add(shell := await self._start_shell())
+            self._give_back(shell)
+
+        for failure in await asyncio.gather(*(add() for _ in range(count)), return_exceptions=True):
+            if failure:
+                raise failure
 
     def _fail_waiting(self, reason: Exception) -> None:
         while self._waiting:

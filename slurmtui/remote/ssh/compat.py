@@ -62,7 +62,9 @@ OVERRIDDEN = (
     "_validate_host_key",
     "connection_lost",
     "data_received",
+    "pause_writing",
     "process_packet",
+    "resume_writing",
     "send_newkeys",
 )
 
@@ -134,6 +136,9 @@ class PatchedConnection(SSHClientConnection):
         self.bug: Exception | None = None
         """The unexpected error that ended the connection, if one did."""
         self.on_data: Callable[[], None] | None = None
+        self.writable = asyncio.Event()
+        """Clear while the network takes no more."""
+        self.writable.set()
         self._keyed_at = self.last_activity
         self._verify_host_key = verify_host_key
         self._step_ended = step_ended
@@ -169,6 +174,14 @@ class PatchedConnection(SSHClientConnection):
             self.on_data()
         super().data_received(data, datatype)
 
+    def pause_writing(self) -> None:
+        self.writable.clear()
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        self.writable.set()
+        super().resume_writing()
+
     def connection_lost(self, exc: Exception | None = None) -> None:
         """Delays the close during the handshake, so that what has arrived is read first.
 
@@ -183,6 +196,7 @@ class PatchedConnection(SSHClientConnection):
     def _force_close(self, exc: Exception | None) -> None:
         if self._transport and exc and is_bug(exc):
             self.bug = exc
+        self.writable.set()
         super()._force_close(exc)
 
     def start_task(self, work: Awaitable[None]) -> asyncio.Task[None]:

@@ -49,8 +49,9 @@ class SshChannel(asyncssh.SSHClientSession[bytes]):
 
     _channel: asyncssh.SSHClientChannel[bytes]
 
-    def __init__(self) -> None:
+    def __init__(self, link_writable: asyncio.Event) -> None:
         self.ended = False
+        self._link_writable = link_writable
         self._stdout, self._stderr = _Output(), _Output()
         self._resuming = False
         self._gone = asyncio.Event()
@@ -64,6 +65,9 @@ class SshChannel(asyncssh.SSHClientSession[bytes]):
     async def drain(self) -> None:
         if not self.ended:
             await self._writable.wait()
+        # On a slow link, a poll would otherwise queue behind the whole window of every upload's channel.
+        if not self.ended:
+            await self._link_writable.wait()
 
     async def read(self) -> bytes:
         return await self._take(self._stdout)
@@ -190,7 +194,7 @@ class Connection:
         try:
             _, channel = await self._open(
                 self.patched.create_session(
-                    SshChannel,
+                    partial(SshChannel, self.patched.writable),
                     None if subsystem else request,
                     subsystem=request if subsystem else None,
                     request_pty="force" if window else False,
@@ -211,7 +215,7 @@ class Connection:
         return cast(SshChannel, channel)
 
     async def open_tcp(self, address: str, port: int) -> SshChannel:
-        channel = SshChannel()
+        channel = SshChannel(self.patched.writable)
         session = cast(asyncssh.SSHTCPSession[bytes], channel)
         try:
             await self._open(self.patched.create_connection(lambda: session, address, port, window=_WINDOW))

@@ -9,6 +9,8 @@ from contextlib import asynccontextmanager, suppress
 from slurmtui.remote.ssh.config import Hop
 
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+# The kernel would hold megabytes of an upload, ahead of every other command.
+_MOST_UNSENT = 256 << 10
 
 
 class Sockets:
@@ -64,6 +66,8 @@ async def _connect(family: int, address: tuple[object, ...], bind_address: str |
     stream = socket.socket(family)
     try:
         stream.setblocking(False)
+        with suppress(AttributeError, OSError):
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
         if bind_address:
             await asyncio.to_thread(stream.bind, (bind_address, 0))
         await asyncio.get_running_loop().sock_connect(stream, address)
