@@ -35,6 +35,7 @@ VERSION = asyncssh.__version__
 USED: dict[type, dict[str, int | None]] = {
     SSHClientConnection: {
         "__init__": 2,
+        "_client_version": None,
         "_make_global_request": 1,
         "_session_id": None,
         "_tasks": None,
@@ -59,6 +60,7 @@ USED: dict[type, dict[str, int | None]] = {
 # The methods that `PatchedConnection` overrides. Were one renamed, the override would silently never run.
 OVERRIDDEN = (
     "_force_close",
+    "_send_version",
     "_validate_host_key",
     "connection_lost",
     "data_received",
@@ -136,12 +138,20 @@ class PatchedConnection(SSHClientConnection):
         self.bug: Exception | None = None
         """The unexpected error that ended the connection, if one did."""
         self.on_data: Callable[[], None] | None = None
+        self.sent_greeting = b""
+        """The version line, if it has been sent already."""
         self.writable = asyncio.Event()
         """Clear while the network takes no more."""
         self.writable.set()
         self._keyed_at = self.last_activity
         self._verify_host_key = verify_host_key
         self._step_ended = step_ended
+
+    def _send_version(self) -> None:
+        if self.sent_greeting:
+            self._client_version = self.sent_greeting
+        else:
+            super()._send_version()
 
     def _validate_host_key(self, host: str, addr: str, port: int, key_data: bytes, *_: bytes) -> SSHKey:
         """Checks the host key ourselves, as the documented callbacks never show a certificate with its key.

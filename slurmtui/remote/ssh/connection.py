@@ -15,7 +15,7 @@ from slurmtui.remote.local import shell_status
 from slurmtui.remote.ssh.compat import PatchedConnection
 from slurmtui.remote.ssh.config import Hop
 from slurmtui.remote.ssh.process import Subprocess
-from slurmtui.remote.ssh.tcp import Sockets, acknowledge_now
+from slurmtui.remote.ssh.tcp import GREETING, Sockets, acknowledge_now
 from slurmtui.remote.transport import ChannelRefused, SubsystemRefused, TerminalRefused, Window
 
 # Beyond this the server's window closes, so a slow reader slows the sender.
@@ -178,6 +178,7 @@ class Connection:
             await loop.create_connection(lambda: self.patched, sock=ours)
         else:
             tcp = await sockets.connect(hop)
+            self.patched.sent_greeting = GREETING
             # sshd confirms the first channel only once its last notice is acknowledged, which takes 40 ms.
             self.patched.on_data = partial(acknowledge_now, tcp)
             await loop.create_connection(lambda: self.patched, sock=tcp)

@@ -28,7 +28,7 @@ from slurmtui.remote.ssh.failures import (
 )
 from slurmtui.remote.ssh.host_keys import HostKeyCheck, HostKeys, UnknownHostKey
 from slurmtui.remote.ssh.prompts import LoginPrompts, login_needed
-from slurmtui.remote.ssh.tcp import Sockets
+from slurmtui.remote.ssh.tcp import CLIENT_VERSION, Sockets
 from slurmtui.remote.ssh.user_keys import Identities, Keyring
 
 
@@ -42,6 +42,7 @@ def connection_options(
         host=hop.hostname,
         port=hop.port,
         username=hop.user,
+        client_version=CLIENT_VERSION,
         client_factory=lambda: client,
         # Trusts no key, should asyncssh ever check one without asking `host_key_check`.
         known_hosts=([], [], []),

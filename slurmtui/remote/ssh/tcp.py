@@ -8,6 +8,10 @@ from contextlib import asynccontextmanager, suppress
 
 from slurmtui.remote.ssh.config import Hop
 
+CLIENT_VERSION = "slurmtui"
+GREETING = f"SSH-2.0-{CLIENT_VERSION}".encode()
+"""Sent on connecting, so that the server's list of algorithms arrives while asyncssh loads."""
+
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 # The kernel would hold megabytes of an upload, ahead of every other command.
 _MOST_UNSENT = 256 << 10
@@ -71,6 +75,7 @@ async def _connect(family: int, address: tuple[object, ...], bind_address: str |
         if bind_address:
             await asyncio.to_thread(stream.bind, (bind_address, 0))
         await asyncio.get_running_loop().sock_connect(stream, address)
+        await asyncio.get_running_loop().sock_sendall(stream, GREETING + b"\r\n")
     except BaseException:
         stream.close()
         raise
