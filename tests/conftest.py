@@ -2,6 +2,7 @@
 
 import os
 import signal
+import tempfile
 from collections.abc import Iterator
 
 import pytest
@@ -67,7 +68,12 @@ def _private_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[N
         for name, folder in XDG_FOLDERS.items():
             patch.setenv(name, str(home / folder))
         (home / XDG_FOLDERS["XDG_RUNTIME_DIR"]).mkdir(mode=0o700)
-        yield
+        # Not under the home folder, as a socket's path must be short.
+        with tempfile.TemporaryDirectory(
+            prefix="sockets-", dir="/tmp", ignore_cleanup_errors=True
+        ) as sockets:
+            patch.setenv("SLURMTUI_SOCKET_DIR", sockets)
+            yield
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from slurmtui.api.dicts import as_list, as_toml, errors_about_dicts, plain
 from slurmtui.api.records import RemoteScript, ScriptText
 from slurmtui.config.job_sweep import with_quoted
@@ -46,10 +48,17 @@ def read_config(file: LocalPath | None, clusters: Clusters | None) -> tuple[Conf
 
 
 def _described_config(clusters: Clusters) -> Config:
-    config = config_from_table(_IN_CODE, {"clusters": as_toml(_IN_CODE, "clusters", clusters, float)})
+    tables = as_toml(_IN_CODE, "clusters", clusters, float)
+    config = config_from_table(_IN_CODE, {"clusters": tables})
     if not config.clusters:
         raise wrong_key(_IN_CODE, "clusters", "is empty", 'Describe one: {"alpha": {"host": "me@alpha"}}.')
-    checked = {name: checked_cluster(_IN_CODE, name, cluster) for name, cluster in config.clusters.items()}
+    # A service that logs in with each visitor's key must not let one in on the login of another.
+    checked = {
+        name: replace(
+            checked_cluster(_IN_CODE, name, cluster), share_login=tables[name].get("share_login", False)
+        )
+        for name, cluster in config.clusters.items()
+    }
     return Config(clusters=checked, download_dir=str(local_path(config.download_dir)))
 
 

@@ -97,7 +97,8 @@ def _unanswered_error(question: Question) -> HostKeyNotTrusted | LoginNeeded:
     return LoginNeeded(
         f"{question.target} ({question.host}) asks a question, and there is nobody to answer it",
         f"{question.instructions}\n{question.prompt}".strip(),
-        "To answer it, give the client an ask callback.",
+        "To answer it, give the client an ask callback. A client that shares logins can also use that of "
+        "`slurmtui login`.",
     )
 
 

@@ -27,9 +27,9 @@ def doctor() -> None:
 
 
 async def _examine_all(workspace: "Workspace") -> int:
-    from slurmtui.services.doctor import run_checks
+    from slurmtui.services.doctor import run_checks, what_is_running
 
-    code = 0
+    code, running = 0, await what_is_running()
     # One at a time, so that a login's question stands under the name of its cluster.
     for index, cluster in enumerate(workspace.require_clusters()):
         if index:
@@ -38,4 +38,9 @@ async def _examine_all(workspace: "Workspace") -> int:
         if error := await run_checks(workspace, cluster, lambda check: print_data(f"  {check}")):
             print_error(error)
             code = max(code, error.exit_code)
+    if running:
+        print_data("")
+        print_data("running on this machine")
+        for check in running:
+            print_data(f"  {check}")
     return code

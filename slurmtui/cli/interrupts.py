@@ -8,8 +8,10 @@ import os
 import signal
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
+
+from slurmtui.base import background
 
 Result = TypeVar("Result")
 
@@ -30,9 +32,7 @@ def run_until_interrupted(work: Callable[[], Coroutine[Any, Any, Result]]) -> Re
     """Like `asyncio.run`. A signal cancels the work and raises KeyboardInterrupt, and a second one exits."""
     import asyncio
 
-    runner, first_signal_at = asyncio.Runner(), None
-    loop = runner.get_loop()
-    task = loop.create_task(work())
+    first_signal_at = None
 
     def interrupt(*_: object) -> None:
         nonlocal first_signal_at
@@ -46,7 +46,10 @@ def run_until_interrupted(work: Callable[[], Coroutine[Any, Any, Result]]) -> Re
         elif time.monotonic() - first_signal_at > _SECONDS_OF_ONE_SIGNAL:
             _exit()
 
-    with _handled_by(interrupt), runner:
+    with ExitStack() as until_closed, background.runner() as runner:
+        loop = runner.get_loop()
+        task = loop.create_task(work())
+        until_closed.enter_context(_handled_by(interrupt))
         try:
             return loop.run_until_complete(task)
         except asyncio.CancelledError:

@@ -23,6 +23,7 @@ class Invocation:
 
     def __init__(self) -> None:
         self.config_file: str | None = None
+        self.command: str | None = None
         self.picked: list[str] = []
 
     def open_workspace(self, prompter: "Prompter") -> "Workspace":
@@ -30,7 +31,9 @@ class Invocation:
         from slurmtui.services.workspace import Workspace, load_config
 
         path = find_config(self.config_file)
-        return Workspace(load_config(path), path, prompter, self.picked)
+        workspace = Workspace(load_config(path), path, prompter, self.picked)
+        workspace.transports.sharing.program = f"slurmtui {self.command}" if self.command else "the app"
+        return workspace
 
 
 def invocation() -> Invocation:

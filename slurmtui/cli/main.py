@@ -9,6 +9,7 @@ from importlib import import_module
 import click
 
 from slurmtui import __version__
+from slurmtui.base import background
 from slurmtui.cli.completion import add_completions
 from slurmtui.cli.interrupts import INTERRUPTED, exit_on_signals
 from slurmtui.cli.invocation import Invocation, cluster_option
@@ -17,7 +18,7 @@ from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 
 # The sections of --help, with each command as `module.command`.
 SECTIONS = {
-    "Set up": "demo.demo doctor.doctor completion.completion",
+    "Set up": "demo.demo login.login login.logout doctor.doctor completion.completion",
     "Look at jobs": "jobs.jobs jobs.status jobs.info runs.diff logs.logs usage.usage metrics.metrics "
     "metrics.links usage.nodes",
     "Run jobs": "submit.submit submit.rerun jobs.wait watch.watch pool.pool",
@@ -88,7 +89,7 @@ def slurmtui(context: click.Context, config_file: str | None) -> None:
     With no command, opens the app.
     """
     invocation = context.ensure_object(Invocation)
-    invocation.config_file = config_file
+    invocation.config_file, invocation.command = config_file, context.invoked_subcommand
     if context.invoked_subcommand is None:
         # Starting makes many objects and no garbage, and collecting would take a fifth of the time.
         gc.disable()
@@ -124,4 +125,4 @@ def main() -> None:
 
         print_error(report_crash(error))
         code = 1
-    sys.exit(code)
+    background.exit(code)

@@ -58,7 +58,8 @@ class TerminalPrompter:
         raise LoginNeeded(
             f"{question.sender} asks a question, and there is no terminal to answer it on",
             f"{question.instructions}\n{question.prompt}".strip(),
-            "Run this in a terminal, or set SSH_ASKPASS to a program that prints the answer.",
+            "Run `slurmtui login` in a terminal first, "
+            "or set SSH_ASKPASS to a program that prints the answer.",
         )
 
 

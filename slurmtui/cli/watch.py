@@ -3,65 +3,109 @@
 import os
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
 from slurmtui.base.units import format_time
-from slurmtui.cli.invocation import cluster_option, finish, run
-from slurmtui.cli.output import log, print_data, print_error, warn
+from slurmtui.cli.invocation import cluster_option, finish, invocation, run
+from slurmtui.cli.output import log, print_data, print_error, print_notes, warn
 from slurmtui.errors import ActionFailed, UsageError
 
 if TYPE_CHECKING:
     from slurmtui.model.notification import Notification
+    from slurmtui.services.notifications.channels import NotificationChannel, Write
     from slurmtui.services.workspace import Workspace
 
 
 @click.command()
 @cluster_option
 @click.option("--test", is_flag=True, help="Send a test notification through each channel, and exit.")
-def watch(test: bool) -> None:
+@click.option("--detach", is_flag=True, help="Log in, and go on in the background.")
+@click.option("--stop", is_flag=True, help="End the one in the background.")
+@click.option("--in-background", is_flag=True, hidden=True)
+def watch(test: bool, detach: bool, stop: bool, in_background: bool) -> None:
     """Send notifications and download results without the app.
 
     Runs until it is stopped, and prints each event. The channels are those under [notifications] in the
     config.
     """
-    finish(run(_send_test if test else _watch, unattended=True))
+    if test + detach + stop > 1:
+        raise UsageError("--test, --detach and --stop do not go together", hint="Give one of them.")
+    work = _send_test if test else _detach if detach else _stop if stop else _watch
+    finish(run(_watch_in_background if in_background else work, unattended=not detach))
+
+
+def _channels(
+    workspace: "Workspace", terminal: "Write | None", say: Callable[[str], None]
+) -> "list[NotificationChannel]":
+    from slurmtui.services.notifications.channels import configured_channels
+
+    workspace.require_clusters()
+    channels = configured_channels(workspace, terminal)
+    names = ", ".join(channel.name for channel in channels)
+    say(
+        f"Notifying by {names}" if names else "Events are only printed: no notification channel is configured"
+    )
+    return channels
+
+
+def _printing(workspace: "Workspace", write: "Callable[[Notification, str], None]") -> "NotificationChannel":
+    from slurmtui.config.schema import ChannelConfig
+    from slurmtui.services.notifications.channels import NotificationChannel, TryLater
+
+    async def send(notification: "Notification") -> None:
+        text = notification.shown_text.replace("\n", "; ")
+        try:
+            write(notification, notification.shown_title + (f": {text}" if text else ""))
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            # A full disk under the log must not stop the other channels.
+            raise TryLater(f"stdout cannot be written to: {error.strerror}") from None
+
+    return NotificationChannel("stdout", workspace.config.notifications.events_of(ChannelConfig()), send)
 
 
 async def _watch(workspace: "Workspace") -> int:
-    from slurmtui.config.schema import ChannelConfig
-    from slurmtui.services.notifications.channels import (
-        NotificationChannel,
-        configured_channels,
-        own_terminal,
-    )
+    from slurmtui.services.notifications.channels import own_terminal
     from slurmtui.services.watch import Watch
 
-    workspace.require_clusters()
-    channels = configured_channels(workspace, own_terminal())
-    names = ", ".join(channel.name for channel in channels)
-    log(
-        f"Notifying by {names}" if names else "Events are only printed: no notification channel is configured"
-    )
-    printed = NotificationChannel("stdout", workspace.config.notifications.events_of(ChannelConfig()), _print)
-    await Watch(workspace, [*channels, printed], log, partial(_may_log_in, workspace)).run()
+    printed = _printing(workspace, lambda event, line: print_data(f"{format_time(event.time)} {line}"))
+    channels = [*_channels(workspace, own_terminal(), log), printed]
+    await Watch(workspace, channels, log, partial(_may_log_in, workspace)).run()
 
 
-async def _print(notification: "Notification") -> None:
-    from slurmtui.services.notifications.channels import TryLater
+async def _watch_in_background(workspace: "Workspace") -> int:
+    from slurmtui.services.detached_watch import as_the_watcher
+    from slurmtui.services.watch import Watch
 
-    text = notification.shown_text.replace("\n", "; ")
-    try:
-        print_data(
-            f"{format_time(notification.time)} {notification.shown_title}" + (f": {text}" if text else "")
-        )
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        # A full disk under the log must not stop the other channels.
-        raise TryLater(f"stdout cannot be written to: {error.strerror}") from None
+    async with as_the_watcher(workspace) as write:
+        channels = [*_channels(workspace, None, write), _printing(workspace, lambda _, line: write(line))]
+        await Watch(workspace, channels, write, None).run()
+
+
+async def _detach(workspace: "Workspace") -> int:
+    from slurmtui.services.detached_watch import start_watcher
+
+    watcher, is_new = await start_watcher(workspace, invocation().picked)
+    print_data(f"{'Now' if is_new else 'Already'} {watcher}")
+    config = workspace.config.notifications
+    if not (config.webhook or config.command):
+        print_notes(["Events only go to its log. With no terminal, it notifies by a webhook or a command."])
+    return 0
+
+
+async def _stop(workspace: "Workspace") -> int:
+    from slurmtui.services.detached_watch import find_watcher
+
+    if watcher := await find_watcher(stop=True):
+        print_data(f"Stopped watching {', '.join(watcher.clusters)}")
+    else:
+        warn("No watcher is running in the background.")
+    return 0
 
 
 async def _may_log_in(workspace: "Workspace", cluster: str, only_lost: bool) -> bool:

@@ -73,6 +73,8 @@ class ClusterConfig(Struct, frozen=True, kw_only=True):
     transport: Literal["auto", "asyncssh", "openssh"] = "auto"
     """`asyncssh` is built in. `openssh` runs your `ssh`, for Kerberos and hardware keys. `auto` uses a live
     ControlMaster, or else `asyncssh`."""
+    share_login: bool = True
+    """Let your other slurmtui processes [use this login](connecting.md#log-in-once-a-day), and use theirs."""
     files_host: str | None = None
     """A data transfer node to read logs and files on. SFTP is enough."""
     node_access: Literal["scheduler", "ssh"] = "scheduler"

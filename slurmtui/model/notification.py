@@ -19,7 +19,7 @@ _LONGEST_POST = 2000
 class Notification(Struct, frozen=True, kw_only=True):
     """One notification. Its text is raw, so whatever shows it must escape it."""
 
-    event: Event | Literal["test"]
+    event: Event | Literal["login", "test"]
     title: str
     text: str = ""
     text_without_log: str | None = None

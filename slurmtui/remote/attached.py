@@ -12,8 +12,8 @@ from contextlib import asynccontextmanager, suppress
 from slurmtui.base.text import decode, encode
 from slurmtui.errors import ActionFailed
 from slurmtui.remote.command import Command, for_any_shell, to_shell_code
-from slurmtui.remote.host import STARTUP_TIMEOUT, Host, no_shell
-from slurmtui.remote.shell import Frames, Sink, keep_last, new_marker
+from slurmtui.remote.host import Host, no_shell
+from slurmtui.remote.shell import STARTUP_TIMEOUT, Frames, Sink, keep_last, new_marker
 from slurmtui.remote.transport import Channel, ChannelRefused, TerminalRefused, Window
 
 _SECONDS_TO_EXIT = 3

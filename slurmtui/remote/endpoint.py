@@ -21,9 +21,7 @@ class Endpoint:
     async def read(self, size: int = _READ_SIZE) -> bytes:
         """Returns the next bytes, or empty bytes once either end is closed."""
         while not self.closed:
-            self._readable.clear()
-            self._loop.add_reader(self.descriptor, self._wake)
-            await self._readable.wait()
+            await self.wait_readable()
             try:
                 return b"" if self.closed else os.read(self.descriptor, size)
             except BlockingIOError:
@@ -31,6 +29,12 @@ class Endpoint:
             except OSError:
                 break
         return b""
+
+    async def wait_readable(self) -> None:
+        if not self.closed:
+            self._readable.clear()
+            self._loop.add_reader(self.descriptor, self._wake)
+            await self._readable.wait()
 
     def write(self, data: bytes) -> None:
         if not self.closed:

@@ -18,7 +18,6 @@ from slurmtui.remote.shell import Feed, Shell, ShellEnded, Sink, Startup
 from slurmtui.remote.shell_pool import Lane, ShellPool
 from slurmtui.remote.transport import Channel, Stream, Transport, Window, connection_lost_error, not_connected
 
-STARTUP_TIMEOUT = 30
 _CANCEL_GRACE_SECONDS = 2
 # Shorter than the silence after which a master is probed, as sshd logs each probe.
 _TRAFFIC_EVERY = 4
@@ -72,7 +71,12 @@ class Host:
         self._transport = transport
         self.startup = startup
         self.log = log or CommandLog()
-        self._pool = ShellPool(self._start_shell)
+        self.shared = transport.shared
+        self._pool = ShellPool(
+            self._start_shell, self.shared.need_session if self.shared else lambda _: False
+        )
+        if self.shared:
+            self.shared.use_shells_of(startup, self._pool)
         self._connecting = asyncio.Lock()
         self._became_connected = asyncio.Event()
         self._account: Account | None = None
@@ -95,7 +99,7 @@ class Host:
         """Logs in if need be, as `reconnect.py` allows."""
         async with self._connecting:
             if not self.connected:
-                await self.login_policy.log_in(self._log_in)
+                await self.login_policy.log_in(self._log_in, self.borrow)
             if self._account is None:
                 self._account = await self._find_account()
             if self._transport.needs_traffic and (self._traffic is None or self._traffic.done()):
@@ -111,6 +115,11 @@ class Host:
                 entry.outcome = "connected"
         finally:
             self._awaits_login = False
+
+    async def borrow(self) -> bool:
+        """Connects only if another slurmtui has a login to share. Returns whether it did."""
+        self._pool.clear(self._not_connected())
+        return self.shared is not None and await self._transport.borrow()
 
     def now(self) -> float:
         """Returns the time by the host's clock, which is that of its jobs and files."""
@@ -194,8 +203,8 @@ class Host:
 
     async def _find_account(self) -> Account:
         async with self._pool.borrow(Lane.ACTION) as shell:
-            if shell.user_and_home and not self.local:
-                user, home = shell.user_and_home
+            if shell.facts.user_and_home and not self.local:
+                user, home = shell.facts.user_and_home
                 return Account(user, home, home)
         user, home, start_folder, _ = (await self.run(Command(_WHO_AM_I))).output.split("\0")
         return Account(user, home, start_folder if self.local else home)
@@ -247,23 +256,15 @@ class Host:
 
     async def _start_shell(self) -> Shell:
         with self.log.record(self.name, f"(start a {'login ' if self.startup.login else ''}shell)") as entry:
-            shell = await self._shell_on(await self._transport.open(self.startup.command_line))
-            entry.outcome = "ready"
-            return shell
-
-    async def _shell_on(self, channel: Channel) -> Shell:
-        shell = Shell(channel)
-        try:
-            async with asyncio.timeout(STARTUP_TIMEOUT):
-                await shell.start(self.startup)
-        except (ShellEnded, TimeoutError):
-            shell.close()
-            if not self.connected:
-                raise self._not_connected() from None
-            raise no_shell(self.name, shell.startup_output) from None
-        except BaseException:
-            shell.close()
-            raise
-        self.startup_output, self.variables = shell.startup_output, shell.variables
-        self.clock_ahead = self.clock_ahead if shell.clock_ahead is None else shell.clock_ahead
+            shell = await self.shared.started_shell(self.startup) if self.shared else None
+            shell, entry.outcome = (shell, "taken over") if shell else (await self._new_shell(), "ready")
+        facts = shell.facts
+        self.startup_output, self.variables = facts.startup_output, facts.variables
+        self.clock_ahead = self.clock_ahead if facts.clock_ahead is None else facts.clock_ahead
         return shell
+
+    async def _new_shell(self) -> Shell:
+        try:
+            return await Shell.started(await self._transport.open(self.startup.command_line), self.startup)
+        except ShellEnded as ended:
+            raise no_shell(self.name, str(ended)) if self.connected else self._not_connected() from None

@@ -127,7 +127,7 @@ class LocalTransport:
     """The transport for a cluster that is this machine."""
 
     needs_traffic = False
-    fault = None
+    fault = shared = None
 
     def __init__(self) -> None:
         self._channels = ProcessChannels()
@@ -140,6 +140,9 @@ class LocalTransport:
 
     async def connect(self, *, may_ask: bool) -> None:
         self._closed.clear()
+
+    async def borrow(self) -> bool:
+        return self.connected
 
     async def wait_lost(self) -> None:
         await self._closed.wait()

@@ -14,6 +14,7 @@ seen, so `ssh/prompts.py` infers it from how long the server waited.
 
 A login that was refused, or never approved, is repeated only for a request that the user makes afterwards.
 Only a files host that refused the key is also tried after a long pause, since `watch` never asks for one.
+A login that another slurmtui shares is used whatever went before, since that asks nothing of the server.
 
 A host that is merely out of reach is tried again after the growing pauses of an `Outage`.
 """
@@ -50,12 +51,17 @@ class LoginPolicy:
         """Whether the last login was refused, or needs the user."""
         return self._refusal is not None
 
-    async def log_in(self, dial: Callable[[bool], Awaitable[None]]) -> None:
-        """Calls `dial` with whether it may prompt, or raises the last refusal again."""
+    async def log_in(
+        self, dial: Callable[[bool], Awaitable[None]], borrow: Callable[[], Awaitable[bool]] | None = None
+    ) -> None:
+        """Calls `dial` with whether it may prompt. Else raises the last refusal, unless it can `borrow`."""
         request, self.next_login_request = current_request() or self.next_login_request, None
         may_prompt = request is not None and (request is not self._logged_in_for or request.can_answer())
         if self._refusal and not (request and may_prompt and request.began > self._refused_at):
-            raise self._refusal.with_traceback(None)
+            if not (borrow and await borrow()):
+                raise self._refusal.with_traceback(None)
+            self._refusal = None
+            return
         self._refusal = None
         try:
             await dial(may_prompt)

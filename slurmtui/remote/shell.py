@@ -9,16 +9,20 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from typing import Self
 
 from msgspec import Struct
 
 from slurmtui.base.text import decode, encode
+from slurmtui.base.versioned_json import from_json, to_json
 from slurmtui.errors import ConnectionLost
 from slurmtui.remote.command import Command, Result, to_fed_shell, to_shell
 from slurmtui.remote.transport import Channel
 
 Sink = Callable[[bytes], Awaitable[None]]
 
+STARTUP_TIMEOUT = 30
 _MAX_STDERR_BYTES = 1 << 16
 _FEED_CHUNK_BYTES = 1 << 18
 
@@ -70,31 +74,73 @@ class Feed(Struct, frozen=True):
         return cls(len(data), pieces())
 
 
+class HostFacts(Struct, frozen=True):
+    """What a shell prints as it starts, to save a round trip."""
+
+    startup_output: str = ""
+    """The end of what start-up files and `setup` printed."""
+    user_and_home: tuple[str, str] | None = None
+    """None if they were not on one line."""
+    variables: dict[str, str] = {}
+    clock_ahead: float | None = None
+    """Seconds by which its clock is ahead of this machine's."""
+
+
 class ShellEnded(Exception):
-    """The shell ended before it was ready. Holds what it printed."""
+    """The shell ended or hung before it was ready. Holds what it printed."""
 
 
 class Shell:
     """A shell on a channel that runs one command at a time."""
 
     def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+        self.channel = channel
         self._stdout = Frames(channel.read)
         self._stderr = Frames(channel.read_errors)
-        self._startup_output = bytearray()
         self.closed = False
-        self.user_and_home: tuple[str, str] | None = None
-        """The user name and home, printed at the start to save a round trip. None if not on one line."""
-        self.variables: dict[str, str] = {}
-        self.clock_ahead: float | None = None
-        """Seconds by which its clock is ahead of this machine's."""
+        self.facts = HostFacts()
 
-    @property
-    def startup_output(self) -> str:
-        """The end of what start-up files and `setup` printed."""
-        return decode(bytes(self._startup_output)).strip()
+    @classmethod
+    async def started(cls, channel: Channel, startup: Startup) -> Self:
+        """Returns a shell on a channel that runs `startup.command_line`. Raises ShellEnded."""
+        shell, printed = cls(channel), bytearray()
+        try:
+            async with asyncio.timeout(STARTUP_TIMEOUT):
+                await shell._start(startup, printed)
+        except BaseException as error:
+            shell.close()
+            if isinstance(error, EOFError | TimeoutError):
+                raise ShellEnded(decode(bytes(printed)).strip()) from None
+            raise
+        return shell
 
-    async def start(self, startup: Startup) -> None:
+    def introduction(self) -> bytes:
+        """Returns the line that another process must read first, to take over this idle shell."""
+        return encode(f"\0{to_json(self.facts)}\n")
+
+    @classmethod
+    async def taken_over(cls, channel: Channel) -> Self | None:
+        """Returns the shell on a channel that begins with an `introduction`, unless that ends first."""
+        shell, line = cls(channel), None
+        try:
+            line = await shell._stdout.read_to(b"\0", discard)
+        finally:
+            if not line:
+                shell.close()
+        if line:
+            shell.facts = from_json(line, HostFacts)
+        return shell if line else None
+
+    async def is_alive(self) -> bool:
+        """Whether this idle shell has not ended, as when a site kills it. If it has, it is closed."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.001):
+                while await self.channel.read():
+                    pass
+                self.close()
+        return not self.closed
+
+    async def _start(self, startup: Startup, printed: bytearray) -> None:
         ready = new_marker()
         # Quoted apart, so that a shell which echoes its input does not seem ready.
         quoted = f'{ready[:8]}""{ready[8:]}'
@@ -106,27 +152,25 @@ class Shell:
             with_bash = _SERVE.format(ready=announce, shell="/bin/bash --norc")
             line = f"test -x /bin/bash && exec /bin/bash --norc -c '{with_bash}'; {line}"
         began = time.time()
-        self._channel.write(encode(startup.lines(line)))
-        keep = keep_last(self._startup_output, 2000)
-        try:
-            reply = decode(await self._read_both(ready.encode(), keep, keep))
-        except EOFError:
-            raise ShellEnded(self.startup_output) from None
-        clock, _, reply = reply.partition(":")
+        self.channel.write(encode(startup.lines(line)))
+        keep = keep_last(printed, 2000)
+        clock, _, reply = decode(await self._read_both(ready.encode(), keep, keep)).partition(":")
+        ahead = None
         if clock.isascii() and clock.isdigit():
-            self.clock_ahead = 0 if began - 1 <= int(clock) <= time.time() else int(clock) + 0.5 - time.time()
+            ahead = 0 if began - 1 <= int(clock) <= time.time() else int(clock) + 0.5 - time.time()
         account, is_whole, values = reply.partition(_END_OF_HOME)
-        if is_whole:
-            user, _, home = account.partition(":")
-            self.user_and_home = user, home
-            self.variables = dict(_VARIABLE.findall(values))
+        user, _, home = account.partition(":")
+        variables = dict(_VARIABLE.findall(values))
+        self.facts = HostFacts(
+            decode(bytes(printed)).strip(), (user, home) if is_whole else None, variables, ahead
+        )
 
     async def run(self, command: Command, sink: Sink, feed: Feed | None = None) -> Result:
         """Runs the command and passes its stdout to `sink` as it comes. Any exception closes the shell."""
         # A download is searched whole for `end`, and `bytes.find` skips ahead by the length of what it seeks.
         begin, ready, end = new_marker().encode(), new_marker().encode(), new_marker(128).encode()
         text = to_fed_shell(command, feed.size, ready) if feed else to_shell(command)
-        self._channel.write(
+        self.channel.write(
             b"echo %s; echo %s >&2; %s; echo %s$?; echo %s >&2\n" % (begin, begin, text, end, end)
         )
         stderr = bytearray()
@@ -148,7 +192,7 @@ class Shell:
     def close(self) -> None:
         if not self.closed:
             self.closed = True
-            self._channel.close()
+            self.channel.close()
 
     async def _while_feeding(self, reading: Awaitable[bytes], feed: Feed, sink: Sink) -> bytes:
         reply = asyncio.ensure_future(reading)
@@ -159,8 +203,8 @@ class Shell:
                     raise EOFError
                 if (left := left - len(data)) < 0:
                     break
-                self._channel.write(data)
-                await self._channel.drain()
+                self.channel.write(data)
+                await self.channel.drain()
                 # This restarts the caller's timeout.
                 await sink(b"")
                 await asyncio.sleep(0)

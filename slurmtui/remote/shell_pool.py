@@ -4,13 +4,14 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 from enum import Enum
 
 from slurmtui.errors import Unreachable
 from slurmtui.remote.command import Command, script
 from slurmtui.remote.shell import Shell, discard
 from slurmtui.remote.transport import Channel, ChannelRefused
+from slurmtui.timings import timings
 
 _MAX_IDLE = 3
 # sshd frees a closed session a moment late, and refuses a new one until then.
@@ -18,6 +19,11 @@ _SESSION_FREED_WITHIN = 2
 _PAUSE_AFTER_REFUSAL = 0.1
 # On a connection that is shared with the user's own ssh, sessions come free again.
 _LIMIT_EXPIRES_AFTER = 120
+# Where processes take turns with few sessions, a turn is long enough for a short command.
+_SHORTEST_TURN = 1
+_LONGEST_PAUSE = 1
+_NEED_LASTS = 1.2
+_PAUSE_AFTER_TURN = 0.6
 
 
 class Lane(Enum):
@@ -41,10 +47,18 @@ MOST_STREAMS = _WIDTH[Lane.WRITE] = 6
 class ShellPool:
     """Opens shells as they are needed. Where the server allows few, work takes turns on them."""
 
-    def __init__(self, start_shell: Callable[[], Awaitable[Shell]]) -> None:
+    def __init__(
+        self, start_shell: Callable[[], Awaitable[Shell]], ask_others: Callable[[int], bool] = lambda _: False
+    ) -> None:
+        """`ask_others` has other processes on the connection `shed`, and returns whether there are any."""
+        self._ask_others = ask_others
+        self._needed_at = [float("-inf")] * 2
+        """When another process last asked this one to keep no shell, or only one."""
+        self._shed_at = float("-inf")
         self._start_shell = start_shell
         self._lanes = {lane: asyncio.Semaphore(width) for lane, width in _WIDTH.items()}
-        self._shells: set[Shell] = set()
+        self._shells: dict[Shell, float] = {}
+        """Each with the time at which it was added."""
         self._idle: list[Shell] = []
         self._waiting: deque[asyncio.Future[Shell]] = deque()
         self._growing: asyncio.Task[None] | None = None
@@ -112,12 +126,16 @@ class ShellPool:
                 self._waiting_to_close -= 1
             shell.close()
             self._give_back(shell)
-        deadline = time.monotonic() + _SESSION_FREED_WITHIN
-        while time.monotonic() < deadline:
-            with suppress(ChannelRefused):
+        began = time.monotonic()
+        while True:
+            try:
                 return await open_channel()
+            except ChannelRefused:
+                # Others may first have to finish their turn.
+                patience = _SESSION_FREED_WITHIN * (3 if self._ask_others(keep) else 1)
+                if time.monotonic() - began > patience:
+                    raise
             await asyncio.sleep(_PAUSE_AFTER_REFUSAL)
-        raise ChannelRefused
 
     def _resume(self) -> None:
         self._pauses -= 1
@@ -131,6 +149,27 @@ class ShellPool:
                 await shell.run(Command(script("touch", ":")), discard)
             finally:
                 self._give_back(shell)
+
+    def give_up_idle(self) -> Shell | None:
+        """Returns an idle shell, which then no longer belongs to the pool."""
+        if not self._idle:
+            return None
+        del self._shells[shell := self._idle.pop()]
+        self._limit_met_at = float("-inf")
+        return shell
+
+    def shed(self, keep: int) -> None:
+        """Closes idle shells for another process, and those that soon fall idle, until `keep` are left."""
+        self._needed_at[min(keep, 1)] = time.monotonic()
+        for shell in list(self._idle):
+            self._idle.remove(shell)
+            self._give_back(shell)
+
+    def _must_shed(self, shell: Shell) -> bool:
+        now = time.monotonic()
+        return now - self._shells.get(shell, now) > _SHORTEST_TURN and any(
+            self.size > keep and now - asked < _NEED_LASTS for keep, asked in enumerate(self._needed_at)
+        )
 
     def clear(self, reason: Exception) -> None:
         """Drops the shells of a connection that has ended, and raises `reason` in those who wait for one."""
@@ -161,13 +200,16 @@ class ShellPool:
             raise
 
     def _give_back(self, shell: Shell) -> None:
+        if self._must_shed(shell):
+            self._shed_at = time.monotonic()
+            shell.close()
         while self._waiting and not shell.closed:
             if not (waiter := self._waiting.popleft()).done():
                 waiter.set_result(shell)
                 return
         if shell.closed or len(self._idle) >= max(_MAX_IDLE, self._reserved):
             shell.close()
-            self._shells.discard(shell)
+            self._shells.pop(shell, None)
             self._closed_one_at = time.monotonic()
             self._grow()
         else:
@@ -186,17 +228,15 @@ class ShellPool:
     async def _add_shells(self) -> None:
         began = time.monotonic()
         while self._lacking and not self._at_limit and not (self._pauses and not self._waiting_to_close):
+            if (rest := self._shed_at + _PAUSE_AFTER_TURN - time.monotonic()) > 0:
+                await asyncio.sleep(rest)
+                continue
             try:
                 await self._add_together(self._lacking)
+                began = time.monotonic()
             except ChannelRefused:
-                now = time.monotonic()
-                if now - (self._closed_one_at if self._shells else began) < _SESSION_FREED_WITHIN:
-                    await asyncio.sleep(_PAUSE_AFTER_REFUSAL)
-                elif self._shells:
-                    self._server_limit, self._limit_met_at = self.size, now
-                else:
-                    hint = "Check that `ssh HOST true` works."
-                    self._fail_waiting(Unreachable("The server refuses to run commands", hint=hint))
+                if failure := await self._after_refusal(time.monotonic() - began):
+                    self._fail_waiting(failure)
                     return
             except Exception as error:
                 if not (self._reserved and self._shells):
@@ -213,12 +253,30 @@ class ShellPool:
         """Starts shells at once, and raises the first failure when all are settled."""
 
         async def add() -> None:
-            self._shells.add(shell := await self._start_shell())
+            shell = await self._start_shell()
+            self._shells[shell] = time.monotonic()
             self._give_back(shell)
 
         for failure in await asyncio.gather(*(add() for _ in range(count)), return_exceptions=True):
             if failure:
                 raise failure
+
+    async def _after_refusal(self, waited: float) -> Unreachable | None:
+        """Pauses or notes the server's limit, or else returns the error to give up with."""
+        now, is_shared = time.monotonic(), self._ask_others(min(self.size, 1))
+        if (now - self._closed_one_at if self._shells else waited) < _SESSION_FREED_WITHIN:
+            await asyncio.sleep(_PAUSE_AFTER_REFUSAL)
+        elif self._shells:
+            self._server_limit, self._limit_met_at = self.size, now
+        elif not is_shared:
+            return Unreachable("The server refuses to run commands", hint="Check that `ssh HOST true` works.")
+        elif waited < timings().shared_session:
+            # sshd logs each refusal.
+            await asyncio.sleep(min(waited / 10, _LONGEST_PAUSE))
+        else:
+            hint = "Close a shell, an editor or a forward that another slurmtui has open there."
+            return Unreachable("All the SSH sessions of the shared login are in use", hint=hint)
+        return None
 
     def _fail_waiting(self, reason: Exception) -> None:
         while self._waiting:

@@ -1,8 +1,11 @@
 """The protocols under a host: a transport logs in, and opens channels that run commands."""
 
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from slurmtui.errors import ConnectionLost
+
+if TYPE_CHECKING:
+    from slurmtui.remote.sharing.login import SharedLogin
 
 _CHECK_THE_NETWORK = "Check your network or VPN, then try again."
 
@@ -67,6 +70,31 @@ class Channel(Stream, Protocol):
         """Returns the status as a shell would, or None if the connection was lost. Read all output first."""
 
 
+class SshConnection(Protocol):
+    """A connection to one host, logged in."""
+
+    needs_traffic: bool
+
+    @property
+    def alive(self) -> bool: ...
+
+    @property
+    def internal_error(self) -> BaseException | None:
+        """The bug that ended it, if one did."""
+
+    async def open(self, request: str, *, subsystem: bool = False, window: Window | None = None) -> Channel:
+        """Starts a command line or a subsystem. Raises a refusal also when the connection has ended."""
+
+    async def open_tcp(self, address: str, port: int) -> Stream: ...
+
+    async def confirm(self) -> None:
+        """Returns at once if the server was heard just now, else when it answers or the link ends."""
+
+    async def wait_closed(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+
 class Transport(Protocol):
     """A way to reach a host: SSH, or local processes."""
 
@@ -81,8 +109,15 @@ class Transport(Protocol):
     def fault(self) -> ConnectionLost | None:
         """The error to report instead of a network failure, if a bug of ours ended the connection."""
 
+    @property
+    def shared(self) -> "SharedLogin | None":
+        """Its part in a login that other processes use too, unless it keeps to itself."""
+
     async def connect(self, *, may_ask: bool) -> None:
         """Logs in, unless already connected. Without `may_ask`, a prompt raises LoginNeeded."""
+
+    async def borrow(self) -> bool:
+        """Connects only if another slurmtui has a login to share. Returns whether it is connected."""
 
     async def wait_lost(self) -> None:
         """Waits until there is no connection."""

@@ -7,6 +7,7 @@ from slurmtui.config.schema import ClusterConfig
 from slurmtui.model.question import Prompter
 from slurmtui.remote.local import LocalTransport
 from slurmtui.remote.openssh.master import UserMasters
+from slurmtui.remote.sharing.login import SharedLogin, Sharing
 from slurmtui.remote.ssh.dialer import Dialer, SshClient
 from slurmtui.remote.ssh.loader import UnusableAsyncssh
 from slurmtui.remote.transport import Transport
@@ -15,7 +16,11 @@ from slurmtui.remote.transport import Transport
 class Transports:
     """Creates the clusters' transports, which share jump hosts and unlocked keys, and closes them."""
 
-    def __init__(self, prompter: Prompter, warn: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(
+        self, prompter: Prompter, warn: Callable[[str], None] = lambda _: None, *, may_share: bool = False
+    ) -> None:
+        self.sharing = Sharing(prompter, warn)
+        self._may_share = may_share
         self._warn = warn
         self._has_warned = False
         self._dialer = Dialer(prompter)
@@ -32,6 +37,9 @@ class Transports:
             client=self._openssh if config.transport == "openssh" else None,
             # Whoever insists on asyncssh may rely on it to use no other key, and no master.
             fall_back=None if config.transport == "asyncssh" else self._fall_back,
+            shared=SharedLogin(self.sharing, name, config)
+            if self._may_share and config.share_login
+            else None,
         )
 
     @cached_property
@@ -48,4 +56,5 @@ class Transports:
 
     async def close(self) -> None:
         await self._dialer.close()
+        await self.sharing.close()
         await self._user_masters.close()

@@ -116,6 +116,7 @@ class _BorrowedTransport:
     """A transport that outlives its borrower: a new `setup` needs new shells, but no new login."""
 
     needs_traffic = False
+    shared = None
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -130,6 +131,9 @@ class _BorrowedTransport:
 
     async def connect(self, *, may_ask: bool) -> None:
         await self._transport.connect(may_ask=may_ask)
+
+    async def borrow(self) -> bool:
+        return await self._transport.borrow()
 
     async def wait_lost(self) -> None:
         await self._transport.wait_lost()

@@ -292,6 +292,21 @@ class Cluster:
         if self.after_connect:
             await self.after_connect(self)
 
+    async def connect_all(self) -> list[Host]:
+        """Logs in to its files host too, which otherwise waits until a file is needed. Returns the hosts."""
+        await self.connect()
+        if self._other_files:
+            await self._other_files.prepare()
+        return self._hosts
+
+    async def borrow_logins(self) -> None:
+        """Connects to those of its hosts to which another slurmtui is logged in."""
+        await asyncio.gather(*(host.borrow() for host in self._hosts))
+
+    @property
+    def _hosts(self) -> list[Host]:
+        return [self.host, *([self._other_files.host] if self._other_files else [])]
+
     async def list_jobs(self) -> Listing:
         listing = await self.scheduler.list_jobs()
         return Listing(await self.runs.with_runs(listing.jobs, may_ask=False), listing.notes)

@@ -12,7 +12,9 @@ from slurmtui.remote.ssh.config import resolve_route
 from slurmtui.schedulers.base import NoHistory
 from slurmtui.schedulers.capabilities import ChecksSetup, History
 from slurmtui.services.cluster import Cluster
+from slurmtui.services.detached_watch import find_watcher
 from slurmtui.services.local import THIS_MACHINE
+from slurmtui.services.logins import shared_logins
 from slurmtui.services.workspace import Workspace
 
 _HISTORY_WINDOW = 3600
@@ -102,6 +104,21 @@ async def run_checks(workspace: Workspace, cluster: Cluster, report: Report) -> 
     return checks[-1].error
 
 
+async def what_is_running() -> list[Check]:
+    """Returns a line for each shared login, and for the watcher in the background."""
+    checks = []
+    try:
+        for login in await shared_logins():
+            checks.append(
+                Check(CheckStep.LOGIN, Verdict.PASSED if login.status else Verdict.WARNING, str(login))
+            )
+        if watcher := await find_watcher():
+            checks.append(passed("watcher", str(watcher)))
+    except SlurmtuiError as error:
+        checks.append(Check("sharing", Verdict.WARNING, f"{error.title}. {error.detail} {error.hint}"))
+    return checks
+
+
 async def check_connection(cluster: Cluster, report: Report) -> bool:
     """Reports the steps from resolving the address to running a command. Returns whether all passed."""
     if not await _attempt(CheckStep.RESOLVE, _route(cluster), report):
@@ -118,7 +135,9 @@ async def check_connection(cluster: Cluster, report: Report) -> bool:
             report(passed(earlier, "no problem found"))
         report(failed(step, failure))
         return False
-    for step, finding in zip(_SSH_STEPS, ("the server answers", "trusted", "accepted"), strict=True):
+    borrowed = cluster.host.shared and cluster.host.shared.borrowed
+    login = f"shared by process {borrowed.status.pid}" if borrowed else "accepted"
+    for step, finding in zip(_SSH_STEPS, ("the server answers", "trusted", login), strict=True):
         report(Check(step, Verdict.SKIPPED, "not needed") if cluster.local else passed(step, finding))
     if failure:
         report(failed(CheckStep.SHELL, failure))

@@ -97,12 +97,13 @@ class Monitor:
             await self._before_login()
         await self.transfers.resume_saved()
 
-    def notify(self, channels: "Sequence[NotificationChannel]") -> None:
+    def notify(self, channels: "Sequence[NotificationChannel]") -> "NotificationService":
         """Makes `run` send notifications too, through these channels."""
         from slurmtui.services.notifications.service import NotificationService
 
         self._notifications = NotificationService(self.workspace, channels, self.started, lambda: self.window)
         self._unstarted.put_nowait(partial(self._notifications.run, self._watched))
+        return self._notifications
 
     async def close(self) -> None:
         """Ends the transfers and notifications, once `run` is cancelled. The rest stays for the next run."""

@@ -1,11 +1,13 @@
 """What `slurmtui watch` does: polls, notifications and pending pulls, with no screen."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn
 
 from slurmtui.base.text import first_few
 from slurmtui.errors import LoginNeeded, SlurmtuiError
+from slurmtui.model.notification import Notification
 from slurmtui.model.snapshot import Health, Snapshot
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.notifications.channels import NotificationChannel
@@ -21,12 +23,15 @@ class Watch:
         workspace: Workspace,
         channels: Sequence[NotificationChannel],
         warn: Callable[[str], None],
-        may_log_in: Callable[[str, bool], Awaitable[bool]],
+        may_log_in: Callable[[str, bool], Awaitable[bool]] | None,
     ) -> None:
-        """`may_log_in` is given a cluster that needs the user, and whether only its connection was lost."""
+        """`may_log_in` is given a cluster that needs the user, and whether only its connection was lost.
+
+        Without it, the user is notified, and the cluster waits for a login that another slurmtui shares.
+        """
         workspace.warn = warn
         self.monitor = Monitor(workspace)
-        self.monitor.notify(channels)
+        self._notifications = self.monitor.notify(channels)
         self.monitor.transfers.on_end = self._announce
         self._warn = warn
         self._may_log_in = may_log_in
@@ -63,6 +68,7 @@ class Watch:
             name, error = snapshot.cluster, snapshot.error
             if snapshot.health is Health.LIVE:
                 self._logged_in.add(name)
+                self._given_up.pop(name, None)
                 self._report_status(name, f"{name}: watching")
             elif error and snapshot.health is Health.RETRYING:
                 # Once for an outage, however its errors vary.
@@ -81,13 +87,21 @@ class Watch:
         self._logged_in.discard(name)
         self._last_status.pop(name, None)
         self._warn(f"{name}: {error.title}")
+        if not self._may_log_in:
+            text = f"{error.title}. To go on, run `slurmtui login -c {name}`."
+            title = f"{name} is no longer watched"
+            await self._notifications.send(
+                Notification(event="login", title=title, text=text, time=time.time())
+            )
+            return
         if await self._may_log_in(name, only_lost):
             self.monitor.log_in_again(name)
             return
         self._given_up[name] = error
         if len(self._given_up) == len(self.monitor.snapshots):
             raise error
-        self._warn(f"{name} is not watched until you restart this command. {error.hint}".strip())
+        cure = "you restart this command or run `slurmtui login`"
+        self._warn(f"{name} is not watched until {cure}. {error.hint}".strip())
 
     def _report_status(self, cluster: str, text: str, kind: str = "") -> None:
         if self._last_status.get(cluster) != (kind or text):

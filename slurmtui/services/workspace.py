@@ -53,7 +53,7 @@ class Workspace:
         self.config = config
         self.config_path = config_path
         self.command_log = CommandLog()
-        self.transports = Transports(prompter, lambda text: self.warn(text))
+        self.transports = Transports(prompter, lambda text: self.warn(text), may_share=remember)
         self.state_folder = state_folder() if remember else None
         self.database = Database(self.state_folder)
         self.runs = RunStore(self.state_folder)

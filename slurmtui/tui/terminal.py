@@ -8,6 +8,7 @@ from functools import cached_property
 from textual.app import SuspendNotSupported
 from textual.dom import DOMNode
 
+from slurmtui.base import background
 from slurmtui.errors import ActionFailed
 from slurmtui.tui.compat import PatchedApp, TerminalDriver
 
@@ -29,7 +30,8 @@ class TerminalApp(PatchedApp):
         An unexpected error is raised once the terminal is restored.
         """
         self.driver_class = TerminalDriver
-        asyncio.run(self._run_until_signalled())
+        with background.runner() as runner:
+            runner.run(self._run_until_signalled())
         if self.unexpected_error:
             raise self.unexpected_error
         return self.return_code or 0

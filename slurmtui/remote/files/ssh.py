@@ -110,7 +110,7 @@ class OtherHostFiles(ChosenFiles):
         if self._login and self._login is self._earlier_login:
             # Its failure does not count for this use, but `close` ends both.
             await asyncio.shield(self._login)
-        if self.host.connected and self._login is None:
+        if self.host.connected and self._has_answered and self._login is None:
             return
         self._outage.raise_if_pausing()
         # Shielded: moving the cursor must not withdraw a question that the user is answering.

@@ -169,7 +169,11 @@ class Master:
         with suppress(ChannelRefused):
             self._probe = await self.open(_PROBE, subsystem=True)
 
-    def watch(self, on_closed: Callable[[], Awaitable[None]]) -> None:
+    async def confirm(self) -> None:
+        if self._now() - self._last_activity > _QUIET_SECONDS_BEFORE_PROBE + 1:
+            await self.round_trip()
+
+    def watch(self, on_closed: Callable[[], Awaitable[None]] | None = None) -> None:
         """Starts to watch for a drop or a freeze, after which `on_closed` is called."""
         self._watching = asyncio.create_task(self._watch(on_closed), name="watch an ssh master")
 
@@ -190,7 +194,7 @@ class Master:
         try:
             await start(channel)
         except MasterGone:
-            self._disconnect()
+            self.disconnect()
             raise ChannelRefused from None
         except ChannelRefused:
             self.note_activity()
@@ -214,7 +218,7 @@ class Master:
         try:
             await client.greet(self.path)
         except MasterGone:
-            self._disconnect()
+            self.disconnect()
         finally:
             client.close()
 
@@ -223,23 +227,27 @@ class Master:
             await asyncio.shield(self._watching)
 
     async def close(self) -> None:
-        self._disconnect()
+        self.disconnect()
         await self.wait_closed()
 
-    def _disconnect(self) -> None:
+    def disconnect(self) -> None:
         self.alive = False
         for client in list(self._in_use):
             client.close()
 
-    async def _watch(self, on_closed: Callable[[], Awaitable[None]]) -> None:
+    async def _watch(self, on_closed: Callable[[], Awaitable[None]] | None) -> None:
         probing = asyncio.create_task(self._probe_until_frozen(), name="probe an ssh master")
         try:
-            await self._lifeline.wait_closed()
+            await self._wait_for_hang_up()
         finally:
-            self._disconnect()
+            self.disconnect()
             probing.cancel()
             await asyncio.wait([probing])
-            await on_closed()
+            if on_closed:
+                await on_closed()
+
+    async def _wait_for_hang_up(self) -> None:
+        await self._lifeline.wait_closed()
 
     async def _probe_until_frozen(self) -> None:
         while self.alive:
@@ -251,7 +259,7 @@ class Master:
                     await self.round_trip()
             except TimeoutError:
                 self.frozen = True
-                self._disconnect()
+                self.disconnect()
             finally:
                 self._probe_timeout = None
 

@@ -224,6 +224,10 @@ class Connection:
             raise ChannelRefused(str(error)) from None
         return channel
 
+    async def confirm(self) -> None:
+        if asyncio.get_running_loop().time() - self.patched.last_activity > _QUIET_SECONDS_BEFORE_PROBE + 1:
+            await self.patched.round_trip()
+
     async def wait_closed(self) -> None:
         await self.patched.wait_closed()
 

@@ -9,16 +9,18 @@ from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
 from slurmtui.config.schema import ClusterConfig
-from slurmtui.errors import ConnectionLost, InternalError, LoginNeeded, SlurmtuiError
+from slurmtui.errors import ConnectionLost, InternalError, LoginNeeded, SlurmtuiError, Unreachable
 from slurmtui.model.question import Prompter
+from slurmtui.remote.sharing.login import SharedLogin
 from slurmtui.remote.ssh.config import Hop, Route, resolve_route
 from slurmtui.remote.ssh.failures import LoginFailure, PrompterFailure, internal_failure
 from slurmtui.remote.ssh.loader import UnusableAsyncssh, import_with_asyncssh
-from slurmtui.remote.ssh.prompts import LoginPrompts
+from slurmtui.remote.ssh.prompts import LoginPrompts, login_needed
 from slurmtui.remote.ssh.tcp import Sockets
 from slurmtui.remote.transport import (
     Channel,
     ChannelRefused,
+    SshConnection,
     Stream,
     SubsystemRefused,
     Transport,
@@ -29,28 +31,6 @@ from slurmtui.remote.transport import (
 _Opened = TypeVar("_Opened", bound=Stream)
 # One internal error may be a fluke, which should not end a wait of days.
 _MAX_INTERNAL_ERRORS = 2
-
-
-class SshConnection(Protocol):
-    """A connection to one host, logged in."""
-
-    needs_traffic: bool
-
-    @property
-    def alive(self) -> bool: ...
-
-    @property
-    def internal_error(self) -> BaseException | None:
-        """The bug that ended it, if one did."""
-
-    async def open(self, request: str, *, subsystem: bool = False, window: Window | None = None) -> Channel:
-        """Starts a command line or a subsystem. Raises a refusal also when the connection has ended."""
-
-    async def open_tcp(self, address: str, port: int) -> Stream: ...
-
-    async def wait_closed(self) -> None: ...
-
-    async def close(self) -> None: ...
 
 
 class SshClient(Protocol):
@@ -124,12 +104,13 @@ class Dialer:
         borrow: Borrow | None = None,
         client: SshClient | None = None,
         fall_back: Fallback | None = None,
+        shared: SharedLogin | None = None,
     ) -> Transport:
-        """Returns a transport whose every connect tries `borrow` first, and then logs in with `client`.
+        """Returns a transport whose every connect tries `shared`, then `borrow`, then a login with `client`.
 
         That is asyncssh by default. If the installed one cannot be used, `fall_back` gives another.
         """
-        transport = _SshTransport(cluster_name, config, self._registry, borrow, client, fall_back)
+        transport = _SshTransport(cluster_name, config, self._registry, borrow, client, fall_back, shared)
         self._transports.append(transport)
         return transport
 
@@ -146,6 +127,8 @@ class _ConnectionRegistry:
         self._first_to_arrive: dict[Route, Transport] = {}
         self._usual_banners: dict[Hop, str] = {}
         self._from_proxies: dict[Hop, str] = {}
+        self.needed_user: dict[Hop, bool] = {}
+        """Whether the last login to each host took a password, a code or an approval."""
 
     @asynccontextmanager
     async def asyncssh(self, first_hop: Hop) -> AsyncIterator[SshClient]:
@@ -179,6 +162,7 @@ class _ConnectionRegistry:
         if not prompts.saw_text:
             self._usual_banners[hop] = prompts.banner
         self._from_proxies[hop] = prompts.from_proxy
+        self.needed_user[hop.without_alias()] = prompts.took_answer or prompts.took_approval
         return connection
 
     def connections(self, client: SshClient, route: Route, transport: Transport) -> list[SharedConnection]:
@@ -200,7 +184,10 @@ class _SshTransport:
         borrow: Borrow | None,
         client: SshClient | None,
         fall_back: Fallback | None,
+        shared: SharedLogin | None,
     ) -> None:
+        self.shared = shared
+        self._lender_needed_user = False
         self._name = name
         self._config = config
         self._registry = registry
@@ -302,7 +289,8 @@ class _SshTransport:
         self._closed.set()
         # The connection may live on as another cluster's jump host.
         for channel in list(self._channels):
-            channel.close()
+            if not (self.shared and self.shared.has_taken_over(channel)):
+                channel.close()
         for attempt in self._attempts:
             # A second cancellation would cut its clean-up short.
             if not attempt.cancelling():
@@ -315,13 +303,58 @@ class _SshTransport:
             if self.connected:
                 return
             route = await resolve_route(self._name, self._config)
-            if self._borrow and (borrowed := await self._borrow(route[-1])):
-                self._held.append(shared := SharedConnection(borrowed))
-                await self._release(keep=[shared])
-                self._connection = borrowed
-            else:
-                self._connection = await self._log_in(route, may_ask, since)
+            if not await self._borrow_shared(route, may_hold=True):
+                try:
+                    self._connection = await self._own_connection(route, may_ask, since)
+                except BaseException as error:
+                    if self.shared:
+                        self.shared.fail(unreachable=isinstance(error, Unreachable))
+                    raise
+                self._lender_needed_user = False
+                self._lend(route, self._connection)
             self._closed = asyncio.Event()
+
+    async def borrow(self) -> bool:
+        async with self._lock:
+            if not self.connected:
+                await self._borrow_shared(await resolve_route(self._name, self._config), may_hold=False)
+                self._closed = asyncio.Event()
+        return self.connected
+
+    async def _borrow_shared(self, route: Route, *, may_hold: bool) -> bool:
+        if not (self.shared and (borrowed := await self.shared.borrow(route, may_hold=may_hold))):
+            return False
+        self._lender_needed_user = borrowed.status.needed_user
+        self._connection = await self._hold_only(borrowed)
+        return True
+
+    async def _hold_only(self, connection: SshConnection) -> SshConnection:
+        self._held.append(shared := SharedConnection(connection))
+        shared.users.add(self)
+        await self._release(keep=[shared])
+        return connection
+
+    async def _own_connection(self, route: Route, may_ask: bool, since: float) -> SshConnection | None:
+        if self._borrow and (master := await self._borrow(route[-1])):
+            return await self._hold_only(master)
+        if self._lender_needed_user and not may_ask:
+            # Merely starting such a login can ring a phone, or count as a failed try.
+            reason = f"{route[-1].account} requires a password, code or approval."
+            raise login_needed(reason).to_error(self._name)
+        return await self._log_in(route, may_ask, since)
+
+    def _lend(self, route: Route, connection: SshConnection | None) -> None:
+        """Lets the holder use the connection and its jump hosts, also after this transport is closed."""
+        held, holder = list(self._held), object()
+
+        async def release() -> None:
+            for shared in reversed(held):
+                await shared.release(holder)
+
+        needed_user = any(self._registry.needed_user.get(hop.without_alias()) for hop in route)
+        if connection and self.shared and self.shared.lend(connection, release, needed_user=needed_user):
+            for shared in held:
+                shared.users.add(holder)
 
     async def _log_in(self, route: Route, may_ask: bool, since: float) -> SshConnection | None:
         if not self._client:

@@ -45,6 +45,7 @@ class LoginPrompts:
         self.may_ask = may_ask
         self.awaiting_answer = False
         """Whether a prompt is unanswered. It stays set when the question is withdrawn."""
+        self.took_answer = False
         self.banner = ""
         self.saw_text = False
         self.saw_message = False
@@ -166,6 +167,7 @@ class LoginPrompts:
         except Exception as error:
             raise PrompterFailure(error) from None
         self.awaiting_answer = False
+        self.took_answer |= kind is not AnswerKind.YES_OR_NO
         if answer is None and kind is not AnswerKind.YES_OR_NO:
             raise LoginFailure(
                 LoginRefused,

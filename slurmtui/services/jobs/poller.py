@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -147,17 +148,19 @@ class Poller:
     async def _wait_for_next_poll(self) -> None:
         while not self._refresh_requested:
             self._wake.clear()
-            waits: set[asyncio.Future[object]] = {asyncio.ensure_future(self._wake.wait())}
-            was_connected = self._cluster.host.connected
+            waits: set[asyncio.Future[Any]] = {asyncio.ensure_future(self._wake.wait())}
+            was_connected, lent = self._cluster.host.connected, None
             if was_connected:
                 waits.add(asyncio.ensure_future(self._cluster.host.wait_lost()))
+            elif self.snapshot.health is Health.LOGIN_NEEDED and (shared := self._cluster.host.shared):
+                waits.add(lent := asyncio.ensure_future(shared.wait_for_holder()))
             delay = None if self.snapshot.health is Health.LOGIN_NEEDED else self._schedule.delay()
             try:
                 done, _ = await asyncio.wait(waits, timeout=delay, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 for wait in waits:
                     wait.cancel()
-            if not done:
+            if not done or lent in done:
                 return
             if was_connected and not self._cluster.host.connected:
                 self._on_connection_lost()

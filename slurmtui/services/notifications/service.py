@@ -87,7 +87,12 @@ class Sender:
         channel = self.channel
         async with self._outbox.turn(channel.name):
             pending = await self._outbox.pending(
-                channel.name, list(self._clusters), channel.events, channel.max_unbatched, channel.spacing
+                channel.name,
+                list(self._clusters),
+                # A watcher's lost login ends all other events, so it is of interest wherever any is.
+                [*channel.events, "login"],
+                channel.max_unbatched,
+                channel.spacing,
             )
             if not pending.notifications or self._closed:
                 return pending.pause or None
@@ -187,6 +192,12 @@ class NotificationService:
             while True:
                 cluster, poller = await watched.get()
                 group.create_task((await self._create_detector(cluster, poller, time.time())).run())
+
+    async def send(self, notification: Notification) -> None:
+        """Queues a notification that is about no job."""
+        await self._outbox.begin(POOLS, self._channels, self._started)
+        await self._outbox.add([OutboxEntry(POOLS, None, notification)])
+        self._wake_senders()
 
     async def close(self) -> None:
         """Stops the senders, after `run` is cancelled. What has not been sent stays for the next run."""

@@ -279,7 +279,7 @@ async def test_data_that_a_command_does_not_take_is_never_run(route, sandbox):
     broken = sandbox.folder("bin")
     sandbox.user.write(broken / "head", "#!/bin/sh\nexit 1\n", 0o755)
     async with host._pool.borrow(Lane.TRANSFER) as shell:
-        shell._channel.write(f"PATH={broken}:$PATH\n".encode())
+        shell.channel.write(f"PATH={broken}:$PATH\n".encode())
     with pytest.raises(ConnectionLost):
         await host.stream(Command(("cat",)), discard, Lane.TRANSFER, Feed.of(data))
     assert not sign.exists()
