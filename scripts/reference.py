@@ -71,7 +71,7 @@ def commands() -> Iterator[str]:
 
 def command_blocks(name: str, command: click.Command) -> Iterator[str]:
     context = click.Context(command, info_name=name)
-    options = [param for param in command.params if isinstance(param, click.Option)]
+    options = [param for param in command.params if isinstance(param, click.Option) and not param.hidden]
     usage = " ".join([name, *command.collect_usage_pieces(context)]).replace(" [OPTIONS]", "")
     usage += "".join(f" [{flag}]" for flag in ("--json", "--yes") if any(flag in o.opts for o in options))
     # Click keeps the lines of a paragraph that starts with \b as they are.

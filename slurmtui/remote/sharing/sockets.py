@@ -10,13 +10,14 @@ from contextlib import asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
-from slurmtui import __version__
 from slurmtui.base.files import lock_file
 from slurmtui.config.schema import ClusterConfig
 from slurmtui.errors import ActionFailed
 from slurmtui.remote.ssh.config import Route
 
 FOLDER_VARIABLE = "SLURMTUI_SOCKET_DIR"
+PROTOCOL = 1
+"""Raise it when the messages change, or the shell that is lent, so that older holders are passed by."""
 _LOGIN = ".login"
 _TRIES_TO_LOCK = 100
 
@@ -37,10 +38,10 @@ def _hash(value: object, length: int) -> str:
 
 
 def login_key(route: Route, config: ClusterConfig) -> str:
-    """Returns the start of the socket names for this login. A holder of another release has another."""
+    """Returns the start of the socket names for this login."""
     # A cron job has no agent, and it is the one that most needs a login made earlier.
     hops = [replace(hop.without_alias(), agent=None, forwarded_agent=None) for hop in route]
-    return _hash((__version__, hops, config.ssh_config, config.transport), 24)
+    return _hash((PROTOCOL, hops, config.ssh_config, config.transport), 24)
 
 
 def socket_folder() -> str:
