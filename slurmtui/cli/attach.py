@@ -1,15 +1,23 @@
-"""The commands that get inside a job: `shell`, `allocate` and `forward`."""
+"""The commands that get inside a job: `shell`, `allocate`, `forward`, `proxy` and `code`."""
 
+import sys
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
-from slurmtui.cli.invocation import cluster_option, finish, only_cluster, run
-from slurmtui.cli.output import print_data, warn
+from slurmtui.base.text import encode
+from slurmtui.cli.interrupts import INTERRUPTED
+from slurmtui.cli.invocation import cluster_option, finish, only_cluster, run, yes_option
+from slurmtui.cli.output import print_bytes, print_data, warn
 from slurmtui.errors import UsageError
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from slurmtui.model.job import Job
     from slurmtui.services.attach.node import JobNode
+    from slurmtui.services.cluster import Cluster
     from slurmtui.services.workspace import Workspace
 
 _node_option = click.option(
@@ -19,11 +27,15 @@ _node_option = click.option(
 )
 
 
-async def _find_node(workspace: "Workspace", job: str, node: str | None) -> "JobNode":
+async def _find_node(
+    workspace: "Workspace", job: str, node: str | None, check: "Callable[[Cluster, Job], None] | None" = None
+) -> "JobNode":
     from slurmtui.services.attach.node import nodes_of, pick_node, running_job
     from slurmtui.services.jobs.lookup import Need, find_job
 
     resolved = await find_job(workspace, job, Need.QUEUE)
+    if check:
+        check(resolved.cluster, running_job(resolved))
     return pick_node(await nodes_of(resolved.cluster, running_job(resolved)), node)
 
 
@@ -90,9 +102,79 @@ def forward(job: str, port: str | None, node: str | None) -> None:
         try:
             print_data(forwarded.url)
             warn(f"Forwarding port {ports.remote} of {job_node} until the job ends. Ctrl+C stops it.")
-            await forwarded.wait_for_end()
+            await job_node.wait_for_end(warn)
         finally:
             await forwarded.close()
         warn(f"{job_node.job.ref} no longer runs there, so the forward is closed")
+
+    run(work)
+
+
+@click.command()
+@cluster_option
+@click.argument("job")
+@_node_option
+@click.option("--ssh-config", is_flag=True, help="Print the entry for `ssh -F`, for a host named job.")
+@click.option(
+    "--submitted",
+    type=int,
+    metavar="SECONDS",
+    help="Refuse a job that was not submitted at this Unix time, as a later one with its id was not.",
+)
+def proxy(job: str, node: str | None, ssh_config: bool, submitted: int | None) -> None:
+    """Carry ssh into a running job, as a ProxyCommand.
+
+    ssh, rsync, scp and editors then work inside the job, with its GPUs and limits:
+
+    \b
+      slurmtui proxy JOB --ssh-config > job.ssh
+      ssh -F job.ssh job nvidia-smi
+    """
+    from slurmtui.services.attach.proxy import check_job, check_sshd, run_proxy
+    from slurmtui.services.attach.ssh_entry import ssh_entry, ssh_files_of
+
+    if not ssh_config and sys.stdin.isatty():
+        raise UsageError(
+            "`slurmtui proxy` is for ssh to run", hint="Add --ssh-config to print the entry that ssh needs."
+        )
+
+    async def work(workspace: "Workspace") -> int:
+        job_node = await _find_node(workspace, job, node, partial(check_job, submitted=submitted))
+        if not ssh_config:
+            return await run_proxy(job_node, ssh_files_of(workspace), warn)
+        await check_sshd(job_node, ssh_files_of(workspace))
+        print_bytes(encode(ssh_entry(workspace, job_node, "job")))
+        return 0
+
+    try:
+        finish(run(work))
+    except KeyboardInterrupt:
+        # ssh ends every proxy with SIGHUP, and click would print an empty line for that.
+        finish(INTERRUPTED)
+
+
+@click.command()
+@cluster_option
+@click.argument("job")
+@_node_option
+@yes_option
+def code(job: str, node: str | None, yes: bool) -> None:
+    """Open VS Code on a running job's folder, inside the job.
+
+    The first time, it asks to add one line to ~/.ssh/config. VS Code installs its own server on the cluster.
+    """
+    from slurmtui.cli.prompts import confirm
+    from slurmtui.services.attach.editor import find_editor, open_editor
+    from slurmtui.services.attach.proxy import check_job
+
+    editor = find_editor()
+
+    async def may_include(reason: str) -> bool:
+        warn(reason)
+        return yes or await confirm("Add it?")
+
+    async def work(workspace: "Workspace") -> None:
+        job_node = await _find_node(workspace, job, node, check_job)
+        warn(await open_editor(workspace, editor, job_node, may_include))
 
     run(work)

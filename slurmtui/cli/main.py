@@ -25,7 +25,7 @@ SECTIONS = {
     "Change jobs": "actions.cancel actions.hold actions.release actions.requeue actions.signal "
     "actions.time-limit actions.mend actions.rm runs.note",
     "Files": "files.ls files.get files.put",
-    "Inside a job": "attach.shell attach.allocate attach.forward",
+    "Inside a job": "attach.shell attach.allocate attach.forward attach.proxy attach.code notebook.notebook",
 }
 _MODULES = {name: module for module, name in re.findall(r"(\w+)\.(\S+)", " ".join(SECTIONS.values()))}
 

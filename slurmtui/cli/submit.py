@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -13,10 +13,13 @@ from slurmtui.cli.output import print_bytes, print_data, print_table, warn
 from slurmtui.errors import ActionFailed, NameTaken, UsageError
 
 if TYPE_CHECKING:
+    from slurmtui.model.submission import SubmitResult
     from slurmtui.services.cluster import Cluster
+    from slurmtui.services.runs.pull import ResultsPull
     from slurmtui.services.submit.plan import SubmitPlan
     from slurmtui.services.submit.request import PlanRequest
     from slurmtui.services.submit.rerun import Rerun
+    from slurmtui.services.submit.submitter import Submitter
     from slurmtui.services.submit.workdir import MissingWorkdir
     from slurmtui.services.workspace import Workspace
 
@@ -225,6 +228,41 @@ async def _submit(
     yes: bool = False,
 ) -> int:
     """Submits the request, and follows its jobs if asked to. Returns the exit code."""
+    pulls: list[ResultsPull] = []
+    submitter = await submit_asking(
+        workspace,
+        clusters,
+        request,
+        lambda result: print_data(result.ref),
+        pulls=pulls if follow else None,
+        replace=replace,
+        yes=yes,
+    )
+    if not submitter:
+        return 1
+    if follow:
+        from slurmtui.cli.following import Follower
+
+        return await Follower(workspace, submitter.submit_results, pulls).follow()
+    if submitter.is_recorded and any(part.destination for part in submitter.parts):
+        warn("Its results are pulled while the app or `slurmtui watch` runs, now or later.")
+    return 0
+
+
+async def submit_asking(
+    workspace: "Workspace",
+    clusters: "Sequence[Cluster]",
+    request: "PlanRequest",
+    accepted: "Callable[[SubmitResult], None]",
+    *,
+    pulls: "list[ResultsPull] | None" = None,
+    replace: bool = False,
+    yes: bool = False,
+) -> "Submitter | None":
+    """Submits the request, asking on the terminal. Returns the closed submitter, or None if declined.
+
+    The pulls of its results are taken and added to `pulls`, if that is given.
+    """
     import asyncio
 
     from slurmtui.cli.progress import showing_progress, warn_above_bar
@@ -260,13 +298,14 @@ async def _submit(
         may_replace=may_replace,
         replaces=replace,
         on_wait=lambda text: warn_above_bar(printable(text)),
-        accepted=lambda result: print_data(result.ref),
+        accepted=accepted,
     )
     try:
         async with showing_progress(lambda: submitter.upload):
             if not await submitter.submit():
-                return 1
-        pulls = submitter.take_pulls() if follow else []
+                return None
+        if pulls is not None:
+            pulls += submitter.take_pulls()
     except asyncio.CancelledError:
         if submitter.parts:
             warn("Interrupted. Check `slurmtui jobs` before you submit again: the job may exist.")
@@ -276,13 +315,7 @@ async def _submit(
             if warning not in shown:
                 warn(warning)
         await submitter.close()
-    if follow:
-        from slurmtui.cli.following import Follower
-
-        return await Follower(workspace, submitter.submit_results, pulls).follow()
-    if submitter.is_recorded and any(part.destination for part in submitter.parts):
-        warn("Its results are pulled while the app or `slurmtui watch` runs, now or later.")
-    return 0
+    return submitter
 
 
 async def _print_upload_list(request: "PlanRequest") -> None:

@@ -46,6 +46,10 @@ def is_user_name(text: str) -> bool:
     return re.fullmatch(_USER, text) is not None
 
 
+JOB_KEY_ALIAS = "slurmtui-job"
+"""The HostKeyAlias of our own entries, which lead into jobs and are no clusters."""
+
+
 class SshHost(Struct, frozen=True):
     """A host in the user's ssh config, to suggest as a cluster. Only `ssh -G` says what it resolves to."""
 
@@ -65,6 +69,9 @@ def read_ssh_hosts() -> list[SshHost]:
             hostnames |= {alias: hostnames.get(alias, "") for alias in block}
         elif keyword == "hostname" and arguments:
             hostnames |= {alias: hostnames[alias] or arguments[0].replace("%h", alias) for alias in block}
+        elif keyword == "hostkeyalias" and arguments == [JOB_KEY_ALIAS]:
+            hostnames = {alias: name for alias, name in hostnames.items() if alias not in block}
+            block = []
     return [SshHost(alias, hostname) for alias, hostname in hostnames.items()]
 
 

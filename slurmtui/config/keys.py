@@ -54,6 +54,7 @@ ACTIONS = {
     "shell": Action(Scope.JOBS, "S", "open a shell inside the job"),
     "allocate": Action(Scope.JOBS, "I", "start an interactive job (salloc)"),
     "forward": Action(Scope.JOBS, "B", "forward a port, as for Jupyter"),
+    "code": Action(Scope.JOBS, "V", "open VS Code inside the job"),
     "files": Action(Scope.JOBS, "f", "browse a task's {out}, or the working directory"),
     "diff": Action(Scope.JOBS, "=", "show what differs between two marked jobs"),
     "note": Action(Scope.JOBS, "#", "put a searchable note on the run"),

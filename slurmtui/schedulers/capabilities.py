@@ -347,6 +347,9 @@ class SupportsExec(ABC):
     `text` is POSIX sh, and each returned command is for a session of its own.
     """
 
+    ends_commands = True
+    """Whether a job's end also ends what `enter` has started."""
+
     @reads
     @abstractmethod
     async def nodes_of(self, job: Job) -> Sequence[str]:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -97,12 +97,16 @@ async def run_opener(target: str, name: str, instead: str) -> None:
     opener = "open" if sys.platform == "darwin" else "xdg-open"
     if not shutil.which(opener):
         raise ActionFailed(f"There is no {opener} here to open {name} with", instead)
+    await start_program((opener, target), name, instead)
+
+
+async def start_program(argv: Sequence[str], name: str, instead: str) -> None:
+    """Starts a program that shows `name` in a window of its own, and raises if it fails at once."""
+    opener = os.path.basename(argv[0])
     # Not asyncio's, which would end the viewer together with the app.
     quiet = subprocess.DEVNULL
     try:
-        process = subprocess.Popen(
-            [opener, target], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
-        )
+        process = subprocess.Popen(argv, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
     except OSError as error:
         raise ActionFailed(f"{opener} could not be started: {error.strerror}", instead) from None
     # Some openers stay for as long as the viewer does.

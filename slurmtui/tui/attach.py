@@ -1,4 +1,4 @@
-"""Opens shells in a job and forwards its ports, for the jobs view."""
+"""Opens shells and editors in a job and forwards its ports, for the jobs view."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,12 +11,15 @@ from slurmtui.errors import SlurmtuiError
 from slurmtui.model.job import Job
 from slurmtui.model.question import attended
 from slurmtui.model.snapshot import Health, Snapshot
+from slurmtui.services.attach.editor import find_editor, open_editor
 from slurmtui.services.attach.forward import AnnouncedUrl, Forward, Ports, parse_ports, ports_in_log
 from slurmtui.services.attach.node import JobNode, nodes_of
+from slurmtui.services.attach.proxy import check_job
 from slurmtui.services.attach.shell import INTERRUPTED, allocator, run_allocation, run_shell, split_options
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.monitor import Monitor
-from slurmtui.tui.dialogs.questions import Ask, Pick
+from slurmtui.services.workspace import Workspace
+from slurmtui.tui.dialogs.questions import Ask, ConfirmLater, Pick
 from slurmtui.tui.terminal import with_terminal
 from slurmtui.tui.theme import paragraph
 from slurmtui.tui.toasts import copy_with_toast, toast, warning_on_error
@@ -34,6 +37,21 @@ async def choose_node(owner: DOMNode, cluster: Cluster, job: Job) -> JobNode | N
     with attended():
         nodes = await nodes_of(cluster, job)
     return nodes[0] if len(nodes) == 1 else await owner.app.push_screen_wait(PickNode(nodes))
+
+
+async def open_code(owner: DOMNode, workspace: Workspace, cluster: Cluster, job: Job) -> None:
+    """Opens VS Code inside the job. Call it from a worker."""
+
+    async def may_include(reason: str) -> bool:
+        question = ConfirmLater("Change your ssh config?", reason, "Add the line", "Leave it")
+        return bool(await owner.app.push_screen_wait(question))
+
+    with warning_on_error(owner):
+        check_job(cluster, job)
+        editor = await asyncio.to_thread(find_editor)
+        if node := await choose_node(owner, cluster, job):
+            toast(owner, f"Looking for sshd in {node}…", seconds=2)
+            toast(owner, await open_editor(workspace, editor, node, may_include), seconds=10)
 
 
 class PickNode(Pick[JobNode]):
@@ -127,7 +145,7 @@ class Forwards:
         live = {snapshot.cluster: snapshot.jobs for snapshot in snapshots if snapshot.health is Health.LIVE}
         for forward in list(self._open):
             job = forward.job_node.job
-            if job.cluster in live and forward.outlives_job(live[job.cluster]):
+            if job.cluster in live and forward.job_node.is_over(live[job.cluster]):
                 self._close(forward, f", as {job.ref} no longer runs there")
 
     async def _ask(self, cluster: Cluster, job: Job) -> None:

@@ -1,6 +1,8 @@
 """Running jobs to get into, and ways to ask them something."""
 
+import os
 import re
+import shlex
 import subprocess
 import urllib.request
 from contextlib import contextmanager
@@ -14,6 +16,29 @@ import http.server as h
 s = h.ThreadingHTTPServer(("127.0.0.1", 0), h.SimpleHTTPRequestHandler)
 print("Open http://127.0.0.1:%d/hello?token=abc" % s.server_port)
 s.serve_forever()'"""
+
+# Run by the system's Python, which has Tornado for Jupyter.
+_RUN_CELL = """
+import asyncio, json, sys
+from tornado import httpclient, websocket
+
+async def main(url, code):
+    base, _, query = url.partition("?")
+    made = await httpclient.AsyncHTTPClient().fetch(
+        f"{base}api/kernels?{query}", method="POST", body="{}", request_timeout=120
+    )
+    address = f"ws{base[4:]}api/kernels/{json.loads(made.body)['id']}/channels?{query}"
+    socket = await websocket.websocket_connect(httpclient.HTTPRequest(address, request_timeout=120))
+    header = {"msg_id": "cell", "msg_type": "execute_request", "session": "test", "version": "5.3"}
+    request = {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell"}
+    await socket.write_message(json.dumps(request | {"content": {"code": code, "silent": False}}))
+    while True:
+        message = json.loads(await socket.read_message())
+        if message["msg_type"] in ("execute_result", "error"):
+            return print(message["content"].get("data", {}).get("text/plain") or message["content"])
+
+asyncio.run(main(*sys.argv[1:]))
+"""
 
 
 def running(sandbox, *options, script="sleep 300", user=None):
@@ -71,3 +96,49 @@ try: s.sendall({request.encode()!r}); sys.stdout.buffer.write(s.makefile("rb").r
 except ConnectionError: pass"""
     argv = ["/usr/bin/python3", "-c", program]
     return subprocess.run(argv, user=user, cwd="/", capture_output=True, check=True, timeout=30).stdout
+
+
+def ssh_config_for(laptop, job, *options, env=None):
+    """Returns a file for `ssh -F`, in which the host `job` is that job."""
+    return laptop.file("job.ssh", laptop.run("proxy", job, "--ssh-config", *options, env=env).stdout)
+
+
+def ssh(config, *arguments, code=0, **options):
+    """Runs the real ssh with no terminal, as in `ssh(config, "job", "hostname")`."""
+    options = {"input": "", "cwd": "/", "start_new_session": True} | options
+    argv = ["ssh", "-F", config, *arguments]
+    result = subprocess.run(argv, capture_output=True, text=True, timeout=120, **options)
+    assert result.returncode == code and "Traceback" not in result.stderr, result.stderr
+    return result
+
+
+def recorder(folder, name):
+    """Returns a PATH that begins with a program of this name, and the file that gets its arguments."""
+    program, record = folder / "recorders" / name, folder / f"{name}.arguments"
+    program.parent.mkdir(exist_ok=True)
+    part, whole = shlex.quote(f"{record}.part"), shlex.quote(str(record))
+    program.write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" >{part} && mv {part} {whole}\n')
+    program.chmod(0o755)
+    return f"{program.parent}:{os.environ['PATH']}", record
+
+
+@contextmanager
+def notebook(laptop, *arguments, env=None):
+    """Yields `slurmtui notebook` and its link, once Jupyter answers. Without `env` it opens no browser."""
+    with laptop.start("notebook", *(() if env else ("--no-browser",)), *arguments, env=env) as process:
+        url = process.stdout.readline().decode().strip()
+        assert url, process.stderr.read().decode()
+        yield process, url
+
+
+def run_cell(url, code):
+    """Returns the value of a cell, as a new kernel of the Jupyter at this link shows it."""
+    argv = ["/usr/bin/python3", "-c", _RUN_CELL, url, code]
+    return subprocess.run(argv, stdout=subprocess.PIPE, text=True, check=True, timeout=150).stdout.strip()
+
+
+def command_lines():
+    """Returns those of all processes, which any user can read."""
+    return subprocess.run(["ps", "-eww", "-o", "args"], capture_output=True, check=True).stdout.decode(
+        errors="replace"
+    )

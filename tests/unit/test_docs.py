@@ -20,9 +20,10 @@ from slurmtui.model.usage import Suggestion
 from slurmtui.schedulers.gcp.definition import SETTINGS_VERSION
 from slurmtui.schedulers.gridengine import metadata
 from slurmtui.schedulers.process.record import RECORD_VERSION
+from slurmtui.services.attach import notebook
 from slurmtui.services.nodes import NodesReport
 from slurmtui.services.usage import UsageReport
-from slurmtui.store import database, kubernetes_archive, preferences
+from slurmtui.store import database, kubernetes_archive, preferences, ssh_files
 from slurmtui.store.pools import POOL_STATE_VERSION
 
 COMMANDS = {name: slurmtui.get_command(None, name) for name in slurmtui.list_commands(None)}
@@ -123,6 +124,8 @@ def test_the_stored_formats_have_their_versions():
         "Plain processes": RECORD_VERSION,
         "Google Cloud settings": SETTINGS_VERSION,
         "Grid Engine notes": metadata.VERSION,
+        "Keys and ssh entries for jobs": ssh_files.VERSION,
+        "A notebook's port and token": notebook.VERSION,
     }
     assert {name: int(version) for name, version in rows if name in versions} == versions
 

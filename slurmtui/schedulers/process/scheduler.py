@@ -71,6 +71,7 @@ class ProcessExec(SupportsExec):
     """Attaches to a job that is a plain process: a shell on its host, in its folder."""
 
     _host: Host
+    ends_commands = False
 
     async def nodes_of(self, job: Job) -> Sequence[str]:
         return [job.node_list or self._host.name]
@@ -79,7 +80,9 @@ class ProcessExec(SupportsExec):
         return "localhost"
 
     def enter(self, job: Job, node: str, text: str, *, terminal: bool) -> Command:
-        return Command(script("enter", text), cwd=job.workdir, shown=f"(enter job {job.id})")
+        gpus = job.details.gpu_ids
+        env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": gpus} if gpus else {}
+        return Command(script("enter", text), cwd=job.workdir, env=env, shown=f"(enter job {job.id})")
 
 
 def sample_command(jobs_folder: str, job_ids: Sequence[str]) -> Command:

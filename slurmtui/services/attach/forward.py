@@ -5,14 +5,14 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec import Struct
 
 from slurmtui.base.text import decode
 from slurmtui.errors import ActionFailed, LoginRefused, SlurmtuiError, UsageError
-from slurmtui.model.job import Job, State
+from slurmtui.model.job import Job
 from slurmtui.remote.attached import NoSession
 from slurmtui.remote.local import TcpStream
 from slurmtui.remote.transport import ChannelRefused, Stream
@@ -20,8 +20,6 @@ from slurmtui.schedulers.capabilities import Tunnels
 from slurmtui.services.attach.node import JobNode
 from slurmtui.services.attach.tunnels import ForwardProcess, PrivateTunnel, Relay, Tunnel
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.jobs.lookup import ResolvedJob
-from slurmtui.services.jobs.wait import Waiter
 from slurmtui.services.logs.locate import locate
 
 Address = tuple[str, int]
@@ -173,23 +171,6 @@ class Forward:
             connection.cancel()
         if self._relay:
             await self._relay.close()
-
-    def outlives_job(self, jobs: Iterable[Job]) -> bool:
-        """Whether the job has left its nodes. After a requeue, too, the port there is somebody else's."""
-        ours = self.job_node.job
-        return not any(
-            job.id == ours.id
-            and job.state in (State.RUNNING, State.SUSPENDED)
-            and job.node_list == ours.node_list
-            for job in jobs
-        )
-
-    async def wait_for_end(self) -> None:
-        """Waits until the job has left, for a caller that does not poll. It survives a lost connection."""
-        job = self.job_node.job
-        waiter = Waiter([ResolvedJob(self.job_node.cluster, job.id, [job])], self._warn)
-        while not self.outlives_job(waiter.targets[0].records):
-            await waiter.next_poll()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(

@@ -1,7 +1,7 @@
 """One node of a running job, and how a command gets there."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
@@ -15,6 +15,7 @@ from slurmtui.remote.shell import Sink, keep_last
 from slurmtui.schedulers.capabilities import SupportsExec, Tunnels
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.jobs.lookup import ResolvedJob
+from slurmtui.services.jobs.wait import Waiter
 from slurmtui.timings import timings
 
 _SECONDS_TO_CONNECT = 10
@@ -33,6 +34,26 @@ class JobNode(Struct, frozen=True):
     @property
     def by_ssh(self) -> bool:
         return self.cluster.config.node_access == "ssh"
+
+    @property
+    def ends_commands(self) -> bool:
+        """Whether the job's end also ends what `command` has started."""
+        return not self.by_ssh and _scheduler(self.cluster).ends_commands
+
+    def is_over(self, jobs: Iterable[Job]) -> bool:
+        """Whether the job has left its nodes. After a requeue, too, a port there is somebody else's."""
+        return not any(
+            job.id == self.job.id
+            and job.state in (State.RUNNING, State.SUSPENDED)
+            and job.node_list == self.job.node_list
+            for job in jobs
+        )
+
+    async def wait_for_end(self, warn: Callable[[str], None]) -> None:
+        """Waits until the job has left, for a caller that does not poll. It survives a lost connection."""
+        waiter = Waiter([ResolvedJob(self.cluster, self.job.id, [self.job])], warn)
+        while not self.is_over(waiter.targets[0].records):
+            await waiter.next_poll()
 
     async def address(self) -> str:
         return await _scheduler(self.cluster).address_of(self.node)

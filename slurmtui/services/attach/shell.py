@@ -193,7 +193,7 @@ class _TerminalSession:
             await wait_for_start(attached, self._started, self._refusal, self._show)
             self._inside = True
             self._connect_keys(attached.channel)
-            await _copy(attached.stdout, write_output)
+            await copy_output(attached.stdout, write_output)
             return await attached.exit_status()
 
     def _connect_keys(self, channel: Channel) -> None:
@@ -216,23 +216,17 @@ class _TerminalSession:
 
 
 async def _through_pipes(attached: Attached, ended: Marker) -> int:
-    async def feed() -> None:
-        while data := await read_input():
-            attached.channel.write(data)
-            await attached.channel.drain()
-        attached.channel.end_input()
-
     async def copy_errors() -> int:
         """Returns the command's exit status, or 0 if it was never reported."""
         reported = await attached.stderr.read_to(ended.marker, write_errors)
         if reported is None:
             return 0
-        await _copy(attached.stderr, write_errors)
+        await copy_output(attached.stderr, write_errors)
         # What the command left running may write into the line.
         return int(digits[0]) if (digits := re.match(rb"\d{1,3}", reported)) else 1
 
-    feeding = asyncio.create_task(feed(), name="pass on stdin")
-    output = asyncio.create_task(_copy(attached.stdout, write_output), name="pass on stdout")
+    feeding = asyncio.create_task(pass_on_input(attached.channel), name="pass on stdin")
+    output = asyncio.create_task(copy_output(attached.stdout, write_output), name="pass on stdout")
     errors = asyncio.create_task(copy_errors(), name="pass on stderr")
     try:
         await asyncio.gather(output, errors)
@@ -243,6 +237,13 @@ async def _through_pipes(attached: Attached, ended: Marker) -> int:
             task.cancel()
 
 
-async def _copy(source: Frames, sink: Sink) -> None:
+async def pass_on_input(channel: Channel) -> None:
+    while data := await read_input():
+        channel.write(data)
+        await channel.drain()
+    channel.end_input()
+
+
+async def copy_output(source: Frames, sink: Sink) -> None:
     while data := await source.read():
         await sink(data)

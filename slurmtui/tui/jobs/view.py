@@ -176,6 +176,12 @@ class JobsView(JobsScreen, inherit_bindings=False):
         if selection := self._selection:
             self._forwards.ask(selection.cluster, selection.writer)
 
+    def action_code(self) -> None:
+        from slurmtui.tui.attach import open_code
+
+        if selection := self._selection:
+            self.app.run_worker(open_code(self, self._workspace, selection.cluster, selection.writer))
+
     def action_copy(self) -> None:
         if self.pane.has_focus_within and (path := self.pane.tab.path):
             texts, what = [path], path

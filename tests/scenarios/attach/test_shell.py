@@ -15,7 +15,7 @@ from slurmtui.services.attach import node
 from slurmtui.services.attach.shell import run_shell
 from slurmtui.services.jobs.lookup import find_job
 from tests.sandbox import wait_until
-from tests.support.inside import running, steps, user_with_tools
+from tests.support.inside import running, ssh, ssh_config_for, steps, user_with_tools
 from tests.support.site import is_running, unique_sleep
 from tests.support.terminal import Terminal
 
@@ -254,6 +254,7 @@ def test_ssh_to_the_node_goes_by_its_address(sandbox, laptop):
     laptop.configure("odd", odd={"node_access": "ssh"})
     said = laptop.run("shell", job, "--", "sh", "-c", 'echo "$PWD ${SLURM_JOB_ID-no step}!"; exit 5', code=5)
     assert (said.stdout, said.stderr) == (f"{folder} no step!\n", "")
+    assert ssh(ssh_config_for(laptop, job), "job", "echo through").stdout.endswith("through\n")
     with Terminal(laptop.argv("shell", job)) as terminal:
         terminal.see("Entering", "job!")
         enter(terminal, "stty size", "24 80")

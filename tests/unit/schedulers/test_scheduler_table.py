@@ -9,6 +9,7 @@ from slurmtui.model.change import Verb
 from slurmtui.schedulers.capabilities import (
     Allocates,
     CancelsPending,
+    Containers,
     Estimates,
     Explains,
     HasEvents,
@@ -74,6 +75,7 @@ async def test_the_table_is_true(name, offline_laptop):
         "`nodes`": has(Nodes),
         "CPU and memory in use": has(Measures),
         "Shell and port forward": has(SupportsExec),
+        "`proxy`, `code`, `notebook`": {has(SupportsExec) == {True} and has(Containers) == {False}},
         "Events in Info": has(HasEvents),
         "Manifests, volumes, `--replace`": has(Replaces),
         "Pools cancel waiting workers": has(CancelsPending),

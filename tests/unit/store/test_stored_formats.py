@@ -10,6 +10,7 @@ import tomllib
 import msgspec
 import pytest
 
+from slurmtui.cli.attach import proxy
 from slurmtui.config.job_file import load_job_file
 from slurmtui.config.paths import state_folder
 from slurmtui.config.pool_file import load_pool_file
@@ -23,6 +24,7 @@ from slurmtui.remote.shell_pool import Lane
 from slurmtui.schedulers.gridengine.metadata import JobMetadataFiles
 from slurmtui.schedulers.registry import SCHEDULERS
 from slurmtui.schedulers.submit_once import run_once
+from slurmtui.services.attach.notebook import read_server
 from slurmtui.services.pools.lease import Lease, RunsElsewhere
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.workspace import load_config
@@ -63,6 +65,8 @@ SAMPLES = {
     # Opened in tests/unit/schedulers/test_gcp.py.
     ("Google Cloud settings", 1): "batch-settings-v1.sh",
     ("Grid Engine notes", 1): "gridengine-notes-v1",
+    ("Keys and ssh entries for jobs", 1): "ssh-1",
+    ("A notebook's port and token", 1): "notebooks-1",
 }
 ALPHA = "483be59a511aac52a38dc9b80e8e23cd"
 RECORDED_AT = 1798900800
@@ -311,6 +315,18 @@ async def test_a_worker_that_another_machine_drained_is_not_drained_again(here):
     shutil.copytree(RECORDINGS / "pool-drained-1", state_folder() / "pools/render.drained-1", symlinks=True)
     lease, live = Lease(here, "render", 60), ["41@1798901000", "42@1798901000"]
     assert [await lease.claim_drain(run, live) for run in live] == [False, True]
+
+
+def test_an_ssh_entry_still_names_its_job():
+    (entry,) = (RECORDINGS / "ssh-1/hosts").iterdir()
+    given = proxy.make_context("proxy", re.search(" proxy (.*)", entry.read_text())[1].split()).params
+    assert (given["job"], given["node"], given["submitted"]) == ("alpha:1", "alpha-1", 1799070200)
+
+
+async def test_a_running_notebook_is_still_found(here):
+    (run,) = put("notebooks-1", "notebooks-1").iterdir()
+    server = await read_server(here, run.name)
+    assert (server.port, server.url.path) == (22742, "/?token=made-up")
 
 
 async def test_grid_engine_notes(offline_laptop):
