@@ -1,7 +1,7 @@
-"""Whole `get` commands, beside scp and rsync.
+"""Whole `get` and `put` commands, beside scp and rsync.
 
-Each goes into an empty folder, and is compared with its source. A relay adds the round trip. The job has
-left the queue unless the row says otherwise, so `get` asks accounting for its folder.
+Each goes into an empty folder, and is compared with its source. A relay adds the round trip. Like its peers,
+slurmtui is given a path. Where the row names a job, it is given that, and must first ask for its folder.
 """
 
 import os
@@ -44,18 +44,22 @@ class Race:
         finally:
             shutil.rmtree(path)
 
-    def seconds(self, source, alias, *peers, job=None, rounds=None):
+    def seconds(self, source, alias, *peers, job=None, upload=False, rounds=None):
         """The median of each tool. They take turns, so that a busy moment falls on all."""
         times = {tool: [] for tool in ("slurmtui", *peers)}
         for _ in range(rounds or self._stage.loads):
             for tool, taken in times.items():
-                taken.append(self._time(tool, source, alias, job or self.finished_job))
+                taken.append(self._time(tool, source, alias, job, upload))
         return {tool: median(taken) for tool, taken in times.items()}
 
-    def _time(self, tool, source, alias, job):
-        home = self._stage.new_folder()
-        (out := home / "out").mkdir()
-        argv = self._argv(tool, source, alias, job, out)
+    def _time(self, tool, source, alias, job, upload):
+        home, out = self._stage.new_folder(), self._stage.sandbox.folder("out")
+        ends = (source, f"{alias}:{out}") if upload else (f"{alias}:{source}", out)
+        if tool == "slurmtui":
+            download = ["get", *((job, source.name) if job else ends[:1]), "-o", out]
+            argv = [*self._slurmtui(alias, home), *(["put", ends[1], source] if upload else download)]
+        else:
+            argv = [*self._peer(tool), *ends]
         # Or the disk would still be busy with what the last one wrote.
         os.sync()
         try:
@@ -69,38 +73,22 @@ class Race:
                 raise NotMeasured(f"{tool} did not copy {source}:\n{said}")
         finally:
             shutil.rmtree(home)
+            shutil.rmtree(out)
         if tool == "slurmtui":
             self.peak_megabytes = max(self.peak_megabytes, peak.megabytes)
         return seconds
 
-    def _argv(self, tool, source, alias, job, out):
+    def _peer(self, tool):
         if tool == "scp":
-            return ["scp", "-F", self._ssh_config, "-rpq", f"{alias}:{source}", out]
-        if tool == "rsync":
-            return [
-                "rsync",
-                "-a",
-                "-e",
-                shlex.join(["ssh", "-F", self._ssh_config]),
-                f"{alias}:{source}",
-                out,
-            ]
-        config = out.with_name("config.toml")
+            return ["scp", "-F", self._ssh_config, "-rpq"]
+        return ["rsync", "-a", "-e", shlex.join(["ssh", "-F", self._ssh_config])]
+
+    def _slurmtui(self, alias, home):
+        config = home / "config.toml"
         config.write_text(
-            tomli_w.dumps({"clusters": {"alpha": {"host": alias, "ssh_config": self._ssh_config}}})
+            tomli_w.dumps({"clusters": {alias: {"host": alias, "ssh_config": self._ssh_config}}})
         )
-        return [
-            sys.executable,
-            "-m",
-            "slurmtui",
-            "--config",
-            config,
-            "get",
-            job,
-            source.name,
-            "-o",
-            out,
-        ]
+        return [sys.executable, "-m", "slurmtui", "--config", config]
 
 
 def _write_file(path, megabytes):
@@ -122,27 +110,35 @@ def _figure(measure, times, at_most_times):
     return Figure(measure, ours, "s", peer, times[peer], at_most_times=at_most_times)
 
 
+def _small_files(race, count, rounds):
+    with race.source("small") as folder:
+        _write_small_files(folder, count)
+        what = f"{count:,} files of 4 KB, {RTT_MS} ms"
+        yield _figure(f"Upload {what}", race.seconds(folder, "far", "rsync", upload=True, rounds=rounds), 1)
+        yield _figure(f"Download {what}", race.seconds(folder, "far", "rsync", rounds=rounds), 1)
+        # Asking accounting for the working directory is a good part of so short a command.
+        for where, job, limit in (("queue", race.queued_job, 1), ("accounting", race.finished_job, 1.1)):
+            times = race.seconds(folder, "far", "rsync", job=job, rounds=rounds)
+            yield _figure(f"Download {what}, job in {where}", times, limit)
+
+
 def measure(stage):
     race = Race(stage)
     with stage.sandbox.link("alpha", RTT_MS) as link:
         stage.sandbox.add_alias("far", link)
         with race.source("large") as folder:
             _write_file(folder / "weights.bin", 512)
-            times = race.seconds(folder, "far", "scp", "rsync")
+            times = race.seconds(folder, "far", "scp", "rsync", job=race.finished_job)
             yield _figure(f"Download 512 MB, {RTT_MS} ms round trip", times, 0.5)
-        for count in (2000, 20_000):
-            with race.source("small") as folder:
-                _write_small_files(folder, count)
-                # Asking accounting for the working directory is a good part of so short a command.
-                for where, job in (("queue", race.queued_job), ("accounting", race.finished_job)):
-                    times = race.seconds(folder, "far", "rsync", job=job)
-                    yield _figure(
-                        f"Download {count:,} files of 4 KB, {RTT_MS} ms, job in {where}", times, 1.25
-                    )
+            times = race.seconds(folder, "far", "rsync", upload=True)
+            yield _figure(f"Upload 512 MB, {RTT_MS} ms round trip", times, 0.5)
+        # These lie close to their limits, and a round is short.
+        yield from _small_files(race, 2000, 3 * stage.loads)
+        yield from _small_files(race, 20_000, stage.loads)
     with race.source("large") as folder:
         _write_file(folder / "weights.bin", 1000)
         # Each tool's time varies by half from one round to the next, with what the page cache costs it.
         rounds = 7 * stage.loads
-        times = race.seconds(folder, "alpha", "scp", rounds=rounds)
+        times = race.seconds(folder, "alpha", "scp", job=race.finished_job, rounds=rounds)
         yield _figure(f"Download 1 GB, loopback: median of {rounds}", times, 1.1)
-    yield Figure("Peak memory in any of these downloads", race.peak_megabytes, "MB", at_most=150)
+    yield Figure("Peak memory in any of these transfers", race.peak_megabytes, "MB", at_most=150)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from slurmtui.services.workspace import Workspace
 
 _TransferT = TypeVar("_TransferT", bound="Transfer")
+# One lists the files while the other asks how private their folders are.
+_DOWNLOAD_SHELLS = 2
 
 
 @click.command()
@@ -99,11 +101,11 @@ def get(job: str, paths: tuple[str, ...], output: str | None, overwrite: bool) -
     async def work(workspace: "Workspace") -> "Download":
         download_dir = workspace.config.download_dir
         if location := split_location(job):
-            cluster, start = await find_location(workspace, *location)
+            cluster, start = await find_location(workspace, *location, _DOWNLOAD_SHELLS)
             sources = await _asking_about_home(sources_at(cluster, start, paths))
             usual = destination_for(download_dir, cluster, None, common_folder(sources))
         else:
-            cluster, summary = await locate_job(workspace, job, paths)
+            cluster, summary = await locate_job(workspace, job, paths, _DOWNLOAD_SHELLS)
             await _note_later_attempt(cluster, summary)
             sources = await _asking_about_home(locate_sources(cluster, summary, paths))
             usual = await default_folder(download_dir, cluster, summary, paths)
@@ -148,6 +150,7 @@ def put(job: str, paths: tuple[str, ...], to: str, overwrite: bool) -> None:
     _pause_gc()
     from slurmtui.services.transfers.locations import absolute_path, find_location, split_location
     from slurmtui.services.transfers.paths import expand_local, locate_job, path_in_workdir
+    from slurmtui.services.transfers.streams import local_sizes, streams_for
     from slurmtui.services.transfers.upload import Upload
 
     # As from an unset variable. It would stand for the whole current folder.
@@ -157,12 +160,13 @@ def put(job: str, paths: tuple[str, ...], to: str, overwrite: bool) -> None:
     async def work(workspace: "Workspace") -> Upload:
         location = split_location(job)
         sources = [source for path in paths for source in await expand_local(path)]
+        shells = streams_for(local_sizes(sources))
         if location:
             workspace.cluster(location[0]).refuse_if_read_only()
-            cluster, start = await find_location(workspace, *location)
+            cluster, start = await find_location(workspace, *location, shells)
             folder = absolute_path(cluster, to, start)
         else:
-            cluster, summary = await locate_job(workspace, job)
+            cluster, summary = await locate_job(workspace, job, shells=shells)
             folder = path_in_workdir(cluster, summary, to)
         return await _run_transfer(lambda: Upload(cluster, sources, folder, overwrite=overwrite))
 

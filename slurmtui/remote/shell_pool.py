@@ -86,12 +86,13 @@ class ShellPool:
 
         Returns how many one piece of work may use, which leaves one for others where the server allows few.
         """
-        self._reserved = count
+        is_limited = time.monotonic() - self._limit_met_at < _LIMIT_EXPIRES_AFTER
+        self._reserved = count = min(count, max(1, self._server_limit - 1)) if is_limited else count
         if start and self.size < count and (self._growing is None or self._growing.done()):
             self._growing = asyncio.create_task(self._add_shells(), name="start shells")
         while len(self._idle) > max(_MAX_IDLE, count):
             self._give_back(self._idle.pop())
-        return min(count, max(1, self._server_limit - 1)) if self._at_limit else count
+        return count
 
     @asynccontextmanager
     async def extra_session(

@@ -279,6 +279,11 @@ class Cluster:
             await self._other_files.prepare()
         return self._other_files.host if self._other_files else host, self.path_map.stored_at(path)
 
+    def expect_transfer(self, shells: int) -> None:
+        """Has the shells for a transfer start together at the login, which saves their round trips later."""
+        if shells > 1 and not self.local:
+            (self._other_files.host if self._other_files else self.host).reserve(shells)
+
     async def connect(self) -> None:
         """Logs in if need be. `remote/reconnect.py` says when that may prompt."""
         if self._other_files:

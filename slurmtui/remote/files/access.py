@@ -40,6 +40,9 @@ class Files(Protocol):
     async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
         """Returns what `stat` does for each path that exists. Raises if that of any cannot be told."""
 
+    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
+        """Returns what `Writer.look` does, without the round trip that getting a writer may take."""
+
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         """Returns the folder's entries, in no order. With a limit it may stop once it has that many."""
 

@@ -3,6 +3,8 @@
 Python's tarfile is not used, as it takes longer for each file than the network does.
 """
 
+from functools import lru_cache
+
 from slurmtui.base.text import decode, encode
 from slurmtui.model.files import FileEntry, FileKind
 
@@ -68,10 +70,15 @@ def _record(key: bytes, value: bytes) -> bytes:
 
 
 def _entry(kind: bytes, content: bytes, mode: int) -> bytes:
-    before = b"x".ljust(100, b"\0") + b"%07o\0%07o\0%07o\0%011o\0%011o\0" % (mode, 0, 0, len(content), 0)
+    return _header(kind, len(content), mode) + content + bytes(-len(content) % _BLOCK)
+
+
+@lru_cache(1024)
+def _header(kind: bytes, size: int, mode: int) -> bytes:
+    before = b"x".ljust(100, b"\0") + b"%07o\0%07o\0%07o\0%011o\0%011o\0" % (mode, 0, 0, size, 0)
     after = kind + bytes(100) + b"ustar\x0000"
     header = b"%s%06o\0 %s" % (before, sum(before) + sum(b" " * 8) + sum(after), after)
-    return header.ljust(_BLOCK, b"\0") + content + bytes(-len(content) % _BLOCK)
+    return header.ljust(_BLOCK, b"\0")
 
 
 def _number(field: bytes) -> int:

@@ -47,6 +47,9 @@ class LocalFiles:
     async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
         return await stat_each(self, paths, _FOLDERS_AT_ONCE)
 
+    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
+        return await (await self.writer()).look(folder, names)
+
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         with self._errors_for(folder):
             return await _list_in_thread(folder, limit)
@@ -166,11 +169,14 @@ def _require_regular(found: os.stat_result) -> None:
 def _read_many(folder: str, names: Sequence[str]) -> dict[str, bytes]:
     contents = {}
     for name in names:
-        path = posixpath.join(folder, name)
+        path = path_bytes(posixpath.join(folder, name))
         with suppress(OSError):
-            before = os.lstat(path_bytes(path))
-            _require_regular(before)
-            data = _read(path, 0, before.st_size).data
-            if len(data) == before.st_size and os.lstat(path_bytes(path)).st_mtime_ns == before.st_mtime_ns:
+            _require_regular(before := os.lstat(path))
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+            try:
+                data, after = os.read(descriptor, before.st_size), os.fstat(descriptor)
+            finally:
+                os.close(descriptor)
+            if len(data) == before.st_size and after.st_mtime_ns == before.st_mtime_ns:
                 contents[name] = data
     return contents

@@ -19,9 +19,11 @@ from slurmtui.remote.files.writing import (
     ONLY_IN_PLACE,
     READ_ONLY,
     FileChange,
+    Found,
     SmallFile,
     batch_partial,
     partial_of,
+    still_as_found,
     usable_mode,
     write_error,
 )
@@ -61,6 +63,9 @@ class LocalWriter:
         await self._in_thread(f"{folder}/", os.makedirs, folder, modes.get("", 0o777), True)
         return await asyncio.to_thread(_make_folders, folder, modes)
 
+    def streams(self, wanted: int) -> int:
+        return 1
+
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
         # Each piece opens the file anew, so that cancelling never closes it under a thread.
         await self._in_thread(partial, _write, partial, offset, b"", mode)
@@ -77,7 +82,8 @@ class LocalWriter:
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._in_thread(path, _place_link, partial, path, target)
 
-    async def put_many(self, folder: str, small_files: Sequence[SmallFile]) -> set[str]:
+    async def put_many(self, folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
+        small_files = await still_as_found(self, folder, small_files, found)
         # The time goes in the kernel, where two threads do run at once.
         halves = small_files[: len(small_files) // 2], small_files[len(small_files) // 2 :]
         first, second = await asyncio.gather(*(asyncio.to_thread(_put_many, folder, half) for half in halves))

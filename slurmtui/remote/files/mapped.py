@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from slurmtui.errors import ActionFailed
 from slurmtui.model.files import FileChunk, FileEntry, FolderSize, Tree
 from slurmtui.remote.files.access import Files
-from slurmtui.remote.files.writing import FileChange, SmallFile, Writer
+from slurmtui.remote.files.writing import FileChange, Found, SmallFile, Writer
 from slurmtui.remote.shell import Feed, Sink
 
 
@@ -50,6 +50,9 @@ class MappedFiles:
                 if stored in found
             }
         return entries
+
+    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
+        return await (await self.writer()).look(folder, names)
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         files, stored = await self._find(folder)
@@ -125,6 +128,9 @@ class MappedWriter:
     async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
         return await self._writer.make_folders(self._stored(folder), modes)
 
+    def streams(self, wanted: int) -> int:
+        return self._writer.streams(wanted)
+
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
         await self._writer.write(self._stored(partial), offset, feed, mode)
 
@@ -138,8 +144,8 @@ class MappedWriter:
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._writer.link(self._stored(partial), self._stored(path), target)
 
-    async def put_many(self, folder: str, small_files: Sequence[SmallFile]) -> set[str]:
-        return await self._writer.put_many(self._stored(folder), small_files)
+    async def put_many(self, folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
+        return await self._writer.put_many(self._stored(folder), small_files, found)
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:
         await self._writer.remove(self._stored(folder), names)

@@ -100,6 +100,9 @@ class ShellFiles:
             }
         return entries
 
+    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
+        return await ShellWriter(self._host, self._execute).look(folder, names)
+
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         return (await self._find(folder, Lane.FILES, "-maxdepth", "1", limit=limit)).entries
 
@@ -158,7 +161,7 @@ class ShellFiles:
     async def writer(self) -> Writer:
         if not self._has_tools:
             await self.stat("/")
-        return ShellWriter(self._host)
+        return ShellWriter(self._host, self._execute)
 
     async def search(self, path: str, pattern: str, span: range, *, last: bool) -> int | None:
         argv = script(
@@ -189,7 +192,7 @@ class ShellFiles:
     async def _execute(
         self, command: Command, lane: Lane, sink: Sink | None = None, feed: Feed | None = None
     ) -> Result:
-        """Runs the command. Until one succeeds, each also checks for the tools, which saves a round trip."""
+        """Runs the command. Until one has run, each also checks for the tools, which saves a round trip."""
         argv = command.argv if self._has_tools else script("if-gnu", _IF_GNU, *command.argv)
         command = replace(command, argv=argv, env={"LC_ALL": "C"}, unset=("TAR_OPTIONS",))
         result = await (
@@ -197,7 +200,7 @@ class ShellFiles:
         )
         if result.status == _NOT_GNU:
             raise ToolsMissing
-        self._has_tools |= result.status == 0
+        self._has_tools |= result.status in (0, 1)
         return result
 
     def _checked(self, path: str, result: Result) -> Result:

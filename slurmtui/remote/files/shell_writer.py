@@ -1,9 +1,11 @@
 """Writing through GNU dd, tar and mv."""
 
 import asyncio
-import posixpath
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
+
+from msgspec.structs import replace
 
 from slurmtui.base.text import decode, encode
 from slurmtui.model.files import FileEntry
@@ -17,17 +19,20 @@ from slurmtui.remote.files.writing import (
     PARTIAL_GLOB,
     READ_ONLY,
     FileChange,
+    Found,
     SmallFile,
     batch_partial,
+    still_as_found,
     usable_mode,
     write_error,
 )
 from slurmtui.remote.host import Host
-from slurmtui.remote.shell import Feed, discard
+from slurmtui.remote.shell import Feed, Sink
 from slurmtui.remote.shell_pool import Lane
 
 # Far below the system's limit on the arguments of one program.
 _NAMES_AT_ONCE_BYTES = 100_000
+_SECONDS_BETWEEN_SIGNS_OF_LIFE = 5
 _NAMED_AS_GIVEN = ENTRY_FORMAT.replace("%P", "%p").replace("%C@", "0")
 
 _IN_FOLDER = 'cd -- "$1" || exit; shift\n'
@@ -58,6 +63,9 @@ _WRITE = f"""
 if [ "$2" = 0 ]; then (umask 077; dd of="$1" count=0 conv=notrunc status=none) || exit
 elif ! [ "$(stat -c %s -- "$1")" -ge "$2" ]; then echo '{CUT_SHORT}' >&2; exit 1; fi
 exec dd of="$1" bs=1M seek="$2" oflag=seek_bytes,nofollow conv=notrunc,nocreat status=none"""
+# The first dd keeps all in memory until the last byte is there, and `read` waits for an empty first line.
+# If the link is cut and it lets go early, `_WRITE` still refuses to leave a hole.
+_WRITE_LATER = f"""dd bs="$3" count=1 iflag=fullblock status=none | {{ read -r _ || exit; {_WRITE}; }}"""
 _IF_WHOLE = f"""[ "$(stat -c %s -- "$1")" = "$3" ] || {{ echo '{CUT_SHORT}' >&2; exit 1; }}\n"""
 # Some file systems keep no modes, and refuse chmod.
 _PLACE = f"""{_IF_WHOLE}chmod "$(printf %o $(($4 & ~0$(umask))))" -- "$1"
@@ -98,26 +106,33 @@ then {_IF_WHOLE}exec mv -fT -- "$1" "$2"; fi
 {_IF_WHOLE}mv -fT -- "$1" "$4" && timeout 1h sh -c "$5" copy-over "$4" "$2" "$3" """
 _LINK = 'ln -sfT -- "$3" "$1" && mv -fT -- "$1" "$2"'
 # Each folder gets a stage inside it, so that one mv serves all its files and is a true rename.
-_PUT_MANY = f"""{_IN_FOLDER}stage=$1; shift
+# It prints what was unpacked, as another upload may clear a stage away, and then what `mv -n` left there.
+_PUT_MANY = f"""{_IN_FOLDER}how=$1; shift
 sync_replacements() {{
-    for file in "$1/$stage"/* "$1/$stage"/.*; do
-        [ ! -f "$file" ] || [ ! -e "$1/${{file##*/}}" ] || {_SYNC} of="$file" || return
+    for file in "$1"/* "$1"/.*; do
+        [ ! -f "$file" ] || [ ! -e "${{1%/*}}/${{file##*/}}" ] || {_SYNC} of="$file" || return
     done
 }}
-tar -xf - --no-same-owner --no-same-permissions; failed=$?
-for name; do
-    [ "$failed" = 0 ] && {{ sync_replacements "$name" || failed=1; }}
-    [ "$failed" = 0 ] && {{ find "$name/$stage" -type f -exec mv -f -t "$name" -- {{}} + || failed=1; }}
-    rm -rf -- "$name/$stage"
-done
-exit "$failed" """
+move() {{
+    for stage; do
+        [ "$how" = -n ] || sync_replacements "$stage" || return
+        find "$stage" -type f -print0 -exec mv "$how" -t "${{stage%/*}}" -- {{}} + || return
+    done
+}}
+tar -xf - --no-same-owner --no-same-permissions && move "$@" && find "$@" -type f -printf 'left %p\\0'
+failed=$?; rm -rf -- "$@"; exit "$failed" """
+
+Execute = Callable[[Command, Lane, Sink | None, Feed | None], Awaitable[Result]]
 
 
 class ShellWriter:
     """A `Writer` through commands in the host's shell."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, execute: Execute) -> None:
         self._host = host
+        self._execute = execute
+        self._writing: dict[tuple[str, int], asyncio.Event] = {}
+        """An event for the end of each running write, by its partial and the offset that it will reach."""
 
     async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
         return {entry.name: entry for entry in await self._find(folder, names, "-maxdepth", "0")}
@@ -148,8 +163,20 @@ class ShellWriter:
         pairs = zip(fields[::2], fields[1::2], strict=False)
         return {name.removeprefix("./"): why.rpartition(": ")[2] for name, why in pairs}
 
+    def streams(self, wanted: int) -> int:
+        return self._host.reserve(wanted)
+
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
-        await self._checked(partial, self._run(script("write-file", _WRITE, partial, offset), feed))
+        argv, end = script("write-file", _WRITE, partial, offset), (partial, offset + feed.size)
+        if earlier := self._writing.get((partial, offset)):
+            feed = Feed(feed.size + 1, _held_back(feed, earlier))
+            argv = script("write-file", _WRITE_LATER, partial, offset, feed.size)
+        ended = self._writing[end] = asyncio.Event()
+        try:
+            await self._checked(partial, self._run(argv, feed))
+        finally:
+            self._writing.pop(end, None)
+            ended.set()
 
     async def place(self, partial: str, path: str, entry: FileEntry) -> None:
         argv = script(
@@ -167,21 +194,21 @@ class ShellWriter:
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._checked(path, self._run(script("place-link", _LINK, partial, path, target)))
 
-    async def put_many(self, folder: str, small_files: Sequence[SmallFile]) -> set[str]:
-        stage = batch_partial()
-        feed = Feed.of(await asyncio.to_thread(_staged, small_files, stage))
-        folders = {f"./{posixpath.dirname(entry.name)}" for entry, _ in small_files}
-        result = await self._run(script("put-files", _PUT_MANY, folder, stage, *folders), feed)
-        if result.status != 0:
+    async def put_many(self, folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
+        # New files need no round trip to look first, as mv can refuse to replace anything.
+        replaces = any(entry.name in found for entry, _ in small_files)
+        if replaces:
+            small_files = await still_as_found(self, folder, small_files, found)
+        if not small_files:
             return set()
-        # Another upload may have cleared the stage away.
-        found = await self.look(folder, [entry.name for entry, _ in small_files])
-        pairs = ((entry, found.get(entry.name)) for entry, _ in small_files)
-        return {
-            entry.name
-            for entry, there in pairs
-            if there and there.size == entry.size and abs(there.modified - entry.modified) < 2
-        }
+        stage = batch_partial()
+        staged = {_in_stage(entry.name, stage): entry.name for entry, _ in small_files}
+        feed = Feed.of(await asyncio.to_thread(_archive, small_files, stage))
+        stages = {path.rpartition("/")[0] for path in staged}
+        argv = script("put-files", _PUT_MANY, folder, "-f" if replaces else "-n", *stages)
+        result = await self._run(argv, feed)
+        printed = set(result.output.split("\0") if result.status == 0 else ())
+        return {name for path, name in staged.items() if path in printed and f"left {path}" not in printed}
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:
         async def remove(group: list[str]) -> bytes:
@@ -207,10 +234,15 @@ class ShellWriter:
         return await asyncio.to_thread(parse_entries, await _in_groups(names, find))
 
     async def _run(self, argv: tuple[str, ...], feed: Feed | None = None) -> Result:
-        command = Command(argv, env={"LC_ALL": "C"}, unset=("TAR_OPTIONS",), series="write files")
-        if feed:
-            return await self._host.stream(command, discard, Lane.TRANSFER, feed)
-        return await self._host.run(command, Lane.TRANSFER)
+        command = Command(argv, series="write files")
+        if not feed:
+            return await self._execute(command, Lane.WRITE, None, None)
+        output = bytearray()
+
+        async def collect(data: bytes) -> None:
+            output.extend(data)
+
+        return replace(await self._execute(command, Lane.WRITE, collect, feed), stdout=bytes(output))
 
     async def _checked(self, path: str, running: Awaitable[Result]) -> Result:
         if (result := await running).status != 0:
@@ -231,10 +263,32 @@ async def _in_groups(names: Sequence[str], action: Callable[[list[str]], Awaitab
     return b"".join(outputs)
 
 
-def _staged(small_files: Sequence[SmallFile], stage: str) -> bytes:
-    members = []
-    for entry, content in small_files:
-        folder, name = posixpath.split(entry.name)
-        path = posixpath.join(folder, stage, name)
-        members.append(gnu_formats.member(path, content, usable_mode(entry), entry.modified))
+async def _held_back(feed: Feed, until: asyncio.Event) -> AsyncIterator[bytes]:
+    """Yields the input for `_WRITE_LATER`, whose last byte follows only once the event is set."""
+    yield b"\n"
+    left = feed.size
+    async for data in feed.pieces:
+        if left := left - len(data):
+            yield data
+            continue
+        yield data[:-1]
+        while not until.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SECONDS_BETWEEN_SIGNS_OF_LIFE):
+                    await until.wait()
+            # Waiting is not silence. The write that it waits for has a timeout of its own.
+            yield b""
+        yield data[-1:]
+
+
+def _in_stage(name: str, stage: str) -> str:
+    folder, slash, name = name.rpartition("/")
+    return f"./{folder}{slash}{stage}/{name}"
+
+
+def _archive(small_files: Sequence[SmallFile], stage: str) -> bytes:
+    members = [
+        gnu_formats.member(_in_stage(entry.name, stage), content, usable_mode(entry), entry.modified)
+        for entry, content in small_files
+    ]
     return b"".join([*members, gnu_formats.END])

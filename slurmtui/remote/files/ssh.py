@@ -36,6 +36,9 @@ class ChosenFiles:
     async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
         return await self._use(lambda files: files.stat_many(paths))
 
+    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
+        return await self._use(lambda files: files.look(folder, names))
+
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         return await self._use(lambda files: files.list(folder, limit))
 

@@ -22,6 +22,8 @@ _FULL = ("no space left", "quota exceeded")
 
 SmallFile = tuple[FileEntry, bytes]
 """A small file's entry and its content."""
+Found = Mapping[str, FileEntry]
+"""What was at a destination, by name, when it was decided what may be replaced."""
 
 
 class FileChange(NamedTuple):
@@ -64,8 +66,15 @@ class Writer(Protocol):
         Returns the error message for each that cannot be made or written to.
         """
 
+    def streams(self, wanted: int) -> int:
+        """Returns how many writes may run at once, and keeps their channels ready until the next call."""
+
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
-        """Writes the feed at `offset`. 0 creates the partial; any other must lie within it, or at its end."""
+        """Writes the feed at `offset`. 0 creates the partial; any other must lie within it, or at its end.
+
+        With several streams it may also be where a running write will end. It then takes effect after
+        that one, so that a partial never has a hole and its length is always a place to resume at.
+        """
 
     async def place(self, partial: str, path: str, entry: FileEntry) -> None:
         """Renames the partial to `path` if it has the entry's size, with its time and mode less the umask."""
@@ -81,11 +90,22 @@ class Writer(Protocol):
     async def link(self, partial: str, path: str, target: str) -> None:
         """Makes `path` a symlink to `target`, by creating it as `partial` and renaming it."""
 
-    async def put_many(self, folder: str, small_files: Sequence[SmallFile]) -> set[str]:
-        """Writes small files into folders that exist. Returns the names known to have arrived."""
+    async def put_many(self, folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
+        """Writes small files into folders that exist. Returns the names known to have arrived.
+
+        It leaves out any whose place is no longer as it was `found`.
+        """
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:
         """Removes these partials, as far as that is allowed."""
+
+
+async def still_as_found(
+    writer: Writer, folder: str, small_files: Sequence[SmallFile], found: Found
+) -> list[SmallFile]:
+    """Returns the files that `Writer.put_many` may write."""
+    now = await writer.look(folder, [entry.name for entry, _ in small_files])
+    return [(entry, data) for entry, data in small_files if now.get(entry.name) == found.get(entry.name)]
 
 
 def partial_name(entry: FileEntry) -> str:

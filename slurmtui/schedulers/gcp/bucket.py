@@ -23,7 +23,15 @@ from slurmtui.remote.files.access import (
     search_by_reading,
     span_within,
 )
-from slurmtui.remote.files.writing import CUT_SHORT, FileChange, SmallFile, partial_of, write_error
+from slurmtui.remote.files.writing import (
+    CUT_SHORT,
+    FileChange,
+    Found,
+    SmallFile,
+    partial_of,
+    still_as_found,
+    write_error,
+)
 from slurmtui.remote.shell import Feed, Sink
 from slurmtui.schedulers.capabilities import ObjectStore
 from slurmtui.schedulers.gcp.client import Google
@@ -80,6 +88,9 @@ class BucketFiles:
         if entry.kind is not FileKind.FOLDER:
             raise file_error(self._name, folder, "Not a directory")
         return real, *await self._objects.under(prefix_of(real), limit, deep=deep)
+
+    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
+        return await (await self.writer()).look(folder, names)
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         # One more, for the object that stands for the folder itself.
@@ -195,6 +206,9 @@ class BucketWriter:
         await map_concurrently(make, [name for name in modes if name not in parents], AT_ONCE)
         return {}
 
+    def streams(self, wanted: int) -> int:
+        return 1
+
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
         data = b"".join([piece async for piece in feed.pieces])
         if not offset:
@@ -228,7 +242,9 @@ class BucketWriter:
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._objects.put(path, b"", {LINK: target})
 
-    async def put_many(self, folder: str, small_files: Sequence[SmallFile]) -> set[str]:
+    async def put_many(self, folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
+        small_files = await still_as_found(self, folder, small_files, found)
+
         async def put(small_file: SmallFile) -> str | None:
             entry, data = small_file
             with suppress(ActionFailed):

@@ -81,7 +81,7 @@ class Download(Transfer):
         while True:
             end = min(entry.size, partial.size + self._chunks.size)
             with self._chunks.timing(end - partial.size):
-                await self._append(partial, path, end)
+                await self._append(partial, entry, end)
             if partial.size != end or end == entry.size:
                 break
         await asyncio.to_thread(partial.flush)
@@ -102,14 +102,14 @@ class Download(Transfer):
                 f"{entry.name}: it grew while it was copied; the copy has only its first part"
             )
 
-    async def _append(self, partial: PartialFile, path: str, end: int) -> None:
+    async def _append(self, partial: PartialFile, entry: FileEntry, end: int) -> None:
         pieces: list[bytes] = []
         size, written_at = 0, time.monotonic()
 
         async def write() -> None:
             nonlocal pieces, size, written_at
             await asyncio.to_thread(partial.write, *pieces)
-            self.report.advance(size)
+            self._advance(entry, size)
             pieces, size, written_at = [], 0, time.monotonic()
 
         async def buffer(data: bytes) -> None:
@@ -120,7 +120,7 @@ class Download(Transfer):
                 await write()
 
         try:
-            await self._source.copy(path, partial.size, end - partial.size, buffer)
+            await self._source.copy(self._source_path(entry), partial.size, end - partial.size, buffer)
         except ConnectionLost:
             await write()
             raise

@@ -25,11 +25,12 @@ def split_location(reference: str) -> tuple[str, str] | None:
     return None
 
 
-async def find_location(workspace: Workspace, name: str, path: str) -> tuple[Cluster, str]:
-    """Logs in, and returns the cluster and the absolute path."""
+async def find_location(workspace: Workspace, name: str, path: str, shells: int = 0) -> tuple[Cluster, str]:
+    """Logs in, and returns the cluster and the absolute path. `shells` is for `Cluster.expect_transfer`."""
     if re.match("~[^/]", path):
         raise UsageError(f"{path.partition('/')[0]} is not expanded", hint="Write that folder's whole path.")
     cluster = workspace.cluster(name)
+    cluster.expect_transfer(shells)
     await cluster.connect()
     return cluster, absolute_path(cluster, path, "/")
 

@@ -24,6 +24,7 @@ from slurmtui.schedulers.capabilities import FindsFolders
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
 from slurmtui.services.outputs import placeholders, pulled_copy
+from slurmtui.services.transfers.streams import both
 from slurmtui.services.workspace import Workspace
 
 _MAGIC = re.compile(r"[*?[]")
@@ -54,15 +55,19 @@ class WholeHome(UsageError):
         return cls(location, shlex.quote(location), sources)
 
 
-async def locate_job(workspace: Workspace, reference: str, paths: Sequence[str] = ()) -> tuple[Cluster, Job]:
+async def locate_job(
+    workspace: Workspace, reference: str, paths: Sequence[str] = (), shells: int = 0
+) -> tuple[Cluster, Job]:
     """Returns a job of which only the id and the working directory are sure to be filled in.
 
     That saves the three round trips that `find_job` takes, unless `paths` have placeholders.
+    `shells` is for `Cluster.expect_transfer`.
     """
     name, job_id = split_cluster(reference)
     if (name or len(workspace.clusters) == 1) and not any(map(names_in, paths)):
         cluster = workspace.cluster(name) if name else workspace.clusters[0]
         if is_plain_number(job_id):
+            cluster.expect_transfer(shells)
             await cluster.connect()
             scheduler = cluster.scheduler
             if isinstance(scheduler, FindsFolders) and (folder := await scheduler.find_folder(job_id)):
@@ -132,7 +137,7 @@ async def holds_home(cluster: Cluster, folder: str) -> bool:
             await cluster.files.stat(posixpath.join(folder, ".ssh"))
             return True
         writer = await cluster.files.writer()
-        return _holds(await writer.real_path(folder), await writer.real_path(cluster.host.account.home))
+        return _holds(*await both(writer.real_path(folder), writer.real_path(cluster.host.account.home)))
     return False
 
 

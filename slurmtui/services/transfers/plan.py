@@ -92,6 +92,7 @@ class TransferPlan:
         self._report = report
         self._entries: list[FileEntry] = []
         self._masks: dict[str, int] = {}
+        self._refusals: Mapping[str, str] = {}
 
     def sort(
         self, entries: list[FileEntry], stamps: Mapping[str, tuple[str, str]], case_clashes: Mapping[str, str]
@@ -158,13 +159,24 @@ class TransferPlan:
         is_new = any("/" not in name and name not in self.found for name in wanted)
         return {"": destination_mode} | wanted if is_new or "" in used else wanted
 
-    def drop_folders(self, refusals: Mapping[str, str]) -> None:
+    def settle(self, refusals: Mapping[str, str], partials: list[FileEntry]) -> list[str]:
+        """Drops what lies in refused folders, and enters the rest in the report. Returns stale partials."""
+        report, self._refusals = self._report, refusals
         for name, why in refusals.items():
             if not name or name.rpartition("/")[0] not in refusals:
-                self._report.problems.append(f"{self._report.destination / name}: {why}")
-        self.needed = [entry for entry in self.needed if entry.name.rpartition("/")[0] not in refusals]
+                report.problems.append(f"{report.destination / name}: {why}")
+        self.needed = list(filter(self.has_folder, self.needed))
+        stale = self._match_partials(partials)
+        report.total_bytes += sum(entry.size for entry in self.needed if entry.link_target is None)
+        report.resumed_bytes += sum(self.resumable.values())
+        report.started_files.update(entry.name for entry in self.needed)
+        return stale
 
-    def match_partials(self, partials: list[FileEntry]) -> list[str]:
+    def has_folder(self, entry: FileEntry) -> bool:
+        """Whether the entry's folder is not known to be refused."""
+        return not self._refusals or entry.name.rpartition("/")[0] not in self._refusals
+
+    def _match_partials(self, partials: list[FileEntry]) -> list[str]:
         """Records the partial files that can be resumed, and returns those that never will be."""
         if not partials:
             return []

@@ -5,7 +5,7 @@ import posixpath
 import time
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import dropwhile
 
@@ -21,7 +21,7 @@ from slurmtui.timings import timings
 SMALL_FILE = 4 << 20
 """Up to this size, files go many at a time and in one piece."""
 
-_BATCH_BYTES = 16 << 20
+BATCH_BYTES = 16 << 20
 _BATCH_FILES = 4000
 _BATCH_FOLDERS = 200
 _SMALLEST = 256 << 10
@@ -44,24 +44,23 @@ class ChunkSizer:
     def timing(self, size: int) -> Iterator[None]:
         began = time.monotonic()
         yield
+        seconds = max(time.monotonic() - began, 1e-3)
         # The time of a small piece is mostly the round trip.
-        if size >= self.size // 2:
-            fitting = size * timings().transfer_chunk / max(time.monotonic() - began, 1e-3)
+        if size >= self.size // 2 or (size >= _SMALLEST and seconds > timings().transfer_chunk):
+            fitting = size * timings().transfer_chunk / seconds
             self.size = max(_SMALLEST, int(min(fitting, self.size * _FASTEST_GROWTH)))
 
 
-def batches(entries: list[FileEntry], chunks: ChunkSizer) -> Iterator[list[FileEntry]]:
+def batches(
+    entries: Iterable[FileEntry], chunks: ChunkSizer, most: int = BATCH_BYTES
+) -> Iterator[list[FileEntry]]:
     batch: list[FileEntry] = []
     size, folders = 0, set()
     for entry in entries:
         batch.append(entry)
         size += entry.size
         folders.add(entry.name.rpartition("/")[0])
-        if (
-            size >= min(chunks.size, _BATCH_BYTES)
-            or len(batch) >= _BATCH_FILES
-            or len(folders) >= _BATCH_FOLDERS
-        ):
+        if size >= min(chunks.size, most) or len(batch) >= _BATCH_FILES or len(folders) >= _BATCH_FOLDERS:
             yield batch
             batch, size, folders = [], 0, set()
     if batch:
@@ -114,11 +113,13 @@ async def scan(files: Files, sources: Sequence[str], report: TransferReport) -> 
 
 async def folder_modes(files: Files, paths: Sequence[str]) -> dict[str, int]:
     """Returns the folders' modes in one round trip, following symlinks. An unreadable one is private."""
-    top = posixpath.commonpath(paths) if paths else "/"
+    if not paths:
+        return {}
+    top = posixpath.commonpath(paths)
     names = {path: posixpath.join(path[len(top) :].lstrip("/"), ".") for path in paths}
     found: dict[str, FileEntry] = {}
     with suppress(ActionFailed, NotFound):
-        found = await (await files.writer()).look(top, list(names.values()))
+        found = await files.look(top, list(names.values()))
     return {path: found[name].mode if name in found else 0o700 for path, name in names.items()}
 
 

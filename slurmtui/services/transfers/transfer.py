@@ -4,7 +4,7 @@ import asyncio
 import posixpath
 import secrets
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
@@ -30,6 +30,7 @@ from slurmtui.services.transfers.plan import (
     stamp_of,
 )
 from slurmtui.services.transfers.scan import (
+    BATCH_BYTES,
     SMALL_FILE,
     ChunkSizer,
     admit,
@@ -40,8 +41,10 @@ from slurmtui.services.transfers.scan import (
     origins,
     scan,
 )
+from slurmtui.services.transfers.streams import SideBySide, both, streams_for
 
 _LISTING_FRESH_SECONDS = 0.5
+_FEW_SOURCES = 20
 
 _MOST_TRIES_WITHOUT_PROGRESS = 5
 _MOST_TRIES = 50
@@ -86,19 +89,24 @@ class Transfer(ABC):
         self._listed_at = 0.0
         self._stamps: dict[str, tuple[str, str]] = {}
         self._destination_mode = 0o700
+        self._moved: Counter[str] = Counter()
+        """The bytes moved of each file that is being copied by itself."""
 
     async def run(self) -> TransferReport:
         self._origins = origins(self._paths)
         self._listed_at = asyncio.get_running_loop().time()
-        entries = await self._scan()
+        looking = self._target.files.look(self._target.folder, list(self._origins))
+        entries, found = await both(self._scan(), looking)
         self._writer = await self._target.files.writer()
         try:
-            await self._prepare(entries)
+            await self._prepare(entries, found)
             del entries
             await self._copy_all()
         except NoSpace as error:
             hint = "Free some space, and run it again. It resumes where it stopped."
             raise NoSpace(error.title, f"{error.detail}\n{self.report.summary}", hint) from None
+        finally:
+            self._writer.streams(0)
         self.report.started_files.clear()
         return self.report
 
@@ -106,16 +114,28 @@ class Transfer(ABC):
     async def _copy_file(self, entry: FileEntry) -> None:
         """Fills the entry's partial file from `_resume_point` on, and calls `_place`."""
 
+    def _batch_streams(self, wanted: int) -> int:
+        """Returns how many batches of small files to write at once."""
+        return 1
+
+    def _file_streams(self) -> int:
+        """Returns how many streams the large files share."""
+        return 1
+
     # Before anything is copied
 
     async def _scan(self) -> list[FileEntry]:
         """Returns the entries to copy. It also finds the mode for a destination that has to be made."""
-        entries = await self._wanted(await self._list())
-        entries = await asyncio.to_thread(admit, entries, self.report, self._origins)
-        tops = [entry.name for entry in entries if "/" not in entry.name and is_folder(entry)]
-        own = {name: posixpath.join(self._origins[name], name) for name in tops}
+        paths = {name: posixpath.join(folder, name) for name, folder in self._origins.items()}
         around = [path for folder in set(self._origins.values()) for path in self._guarding_folders(folder)]
-        modes = await folder_modes(self._source, [*own.values(), *around])
+        # Asking about a few before it is known which are folders saves a round trip.
+        early = [*paths.values()] if len(paths) <= _FEW_SOURCES else []
+        entries, modes = await both(self._list(), folder_modes(self._source, [*early, *around]))
+        entries = await asyncio.to_thread(admit, await self._wanted(entries), self.report, self._origins)
+        own = {
+            entry.name: paths[entry.name] for entry in entries if "/" not in entry.name and is_folder(entry)
+        }
+        modes |= await folder_modes(self._source, [path for path in own.values() if path not in modes])
         self._destination_mode = reduce(and_, (permission_mask(modes[path]) for path in around), 0o777)
         return await asyncio.to_thread(
             lambda: [
@@ -139,9 +159,8 @@ class Transfer(ABC):
     async def _make_folders(self, modes: dict[str, int]) -> dict[str, str]:
         return await self._writer.make_folders(self._target.folder, modes)
 
-    async def _prepare(self, entries: list[FileEntry]) -> None:
+    async def _prepare(self, entries: list[FileEntry], found: dict[str, FileEntry]) -> None:
         root = self._target.folder
-        found = await self._writer.look(root, list(self._origins))
         below = await asyncio.to_thread(_in_existing_folders, entries, found)
         plan = self._plan = TransferPlan(self.report, found | await self._writer.look(root, below))
         stamps = self._stamps = await asyncio.to_thread(self._load_stamps)
@@ -154,12 +173,18 @@ class Transfer(ABC):
         ):
             await asyncio.to_thread(self._save_stamps, confirmed, arrived=True)
         await self._resolve_foreign()
-        refusals = await self._make_folders(
-            await asyncio.to_thread(plan.folders_to_make, self._destination_mode)
+
+    async def _make_ready(self) -> None:
+        """Makes the folders, clears stale partials away and saves the stamps. Nothing is written before."""
+        root, plan = self._target.folder, self._plan
+        modes = await asyncio.to_thread(plan.folders_to_make, self._destination_mode)
+        existing = ["", *filter(plan.found.get, plan.folders)]
+        (refusals, partials), _ = await both(
+            both(self._make_folders(modes), self._writer.partials(root, existing)),
+            asyncio.to_thread(self._save_stamps, plan.needed),
         )
-        await asyncio.to_thread(plan.drop_folders, refusals)
-        partials = await self._writer.partials(root, ["", *filter(plan.found.get, plan.folders)])
-        await self._writer.remove(root, await asyncio.to_thread(plan.match_partials, partials))
+        await self._writer.remove(root, await asyncio.to_thread(plan.settle, refusals, partials))
+        self.report.advance(0)
 
     async def _resolve_foreign(self) -> None:
         plan = self._plan
@@ -219,63 +244,54 @@ class Transfer(ABC):
     # Copying
 
     async def _copy_all(self) -> None:
-        links, small, singly = await asyncio.to_thread(_by_copy_method, self._plan.needed)
-        self.report.total_bytes += sum(entry.size for entries in (small, singly) for entry in entries)
-        self.report.resumed_bytes += sum(self._plan.resumable.values())
-        self.report.started_files.update(entry.name for entry in self._plan.needed)
-        self.report.advance(0)
-        for entry in [*await self._copy_small(small), *singly]:
-            await self._copy_one(entry)
-        for entry in links:
+        links, small, large = await asyncio.to_thread(_by_copy_method, self._plan.needed)
+        ready = asyncio.create_task(self._make_ready(), name="make folders")
+        _, left = await both(ready, self._copy_small(small, ready))
+        async with SideBySide(self._file_streams) as copies:
+            for entry in filter(self._plan.has_folder, [*left, *large]):
+                await copies.wait_for_room()
+                copies.start(self._copy_one(entry))
+        for entry in filter(self._plan.has_folder, links):
             with self._reporting_failure(entry):
                 if await self._may_write(entry):
                     partial, path = self._target.path(partial_name(entry)), self._target.path(entry.name)
                     await self._writer.link(partial, path, entry.link_target or "")
 
-    async def _copy_small(self, entries: list[FileEntry]) -> list[FileEntry]:
+    async def _copy_small(self, entries: list[FileEntry], ready: asyncio.Task[None]) -> list[FileEntry]:
         """Copies small files in batches, and returns those that did not arrive as listed.
 
-        Each batch is read while the previous one, or the stamps, are written.
+        Each batch is read while earlier ones are written, and the first ones while `ready` runs.
         """
         arrived: set[str] = set()
-        writing = asyncio.create_task(asyncio.to_thread(self._save_stamps, self._plan.needed))
-        try:
+        wanted = streams_for(entry.size for entry in entries)
+        # An even share for each stream, and not too much in memory for all of them.
+        total = min(sum(entry.size for entry in entries), 3 * BATCH_BYTES)
+        share = min(total // self._batch_streams(wanted) + 1, BATCH_BYTES)
+        async with SideBySide(lambda: self._batch_streams(wanted)) as writes:
             for folder, group in (await asyncio.to_thread(self._by_origin, entries)).items():
-                for batch in batches(group, self._chunks):
+                for batch in batches(filter(self._plan.has_folder, group), self._chunks, share):
                     with self._timing(sum(entry.size for entry in batch), not self.report.upload):
                         contents = await self._source.read_many(folder, [entry.name for entry in batch])
                     read = ((entry, contents.pop(entry.name, None)) for entry in batch)
                     small_files = [
                         (entry, data) for entry, data in read if data is not None and len(data) == entry.size
                     ]
-                    await writing
-                    writing = asyncio.create_task(
-                        self._write_batch(small_files, arrived), name="write small files"
-                    )
-            await writing
-        finally:
-            writing.cancel()
-            await asyncio.gather(writing, return_exceptions=True)
+                    await writes.wait_for_room()
+                    writes.start(self._write_batch(small_files, arrived, ready))
         return [entry for entry in entries if entry.name not in arrived]
 
-    async def _write_batch(self, small_files: list[SmallFile], arrived: set[str]) -> None:
-        now = await self._writer.look(self._target.folder, [entry.name for entry, _ in small_files])
-        small_files = [
-            parcel
-            for parcel in small_files
-            if now.get(parcel[0].name) == self._plan.found.get(parcel[0].name)
-        ]
-        if not small_files:
-            return
+    async def _write_batch(self, read: list[SmallFile], arrived: set[str], ready: asyncio.Task[None]) -> None:
+        await asyncio.shield(ready)
+        small_files = [(entry, data) for entry, data in read if self._plan.has_folder(entry)]
         with self._timing(sum(entry.size for entry, _ in small_files), self.report.upload):
-            names = await self._writer.put_many(self._target.folder, small_files)
+            names = await self._writer.put_many(self._target.folder, small_files, self._plan.found)
         arrived |= names
         self.report.copied += len(names)
         self.report.advance(sum(entry.size for entry, _ in small_files if entry.name in names))
 
     async def _copy_one(self, entry: FileEntry) -> None:
         report = self.report
-        copied, before = report.copied, report.copied_bytes
+        self._moved[entry.name] = 0
         with self._reporting_failure(entry):
             stale = asyncio.get_running_loop().time() - self._listed_at > _LISTING_FRESH_SECONDS
             if stale or entry.size <= SMALL_FILE:
@@ -285,10 +301,14 @@ class Transfer(ABC):
             except SourceChanged:
                 await self._writer.remove(self._target.folder, [partial_name(entry)])
                 raise
-        if report.copied == copied:
+        if entry.name in self._moved:
             report.total_bytes -= entry.size
-            report.copied_bytes = before
+            report.copied_bytes -= self._moved.pop(entry.name)
             report.resumed_bytes -= self._plan.resumable.pop(entry.name, 0)
+
+    def _advance(self, entry: FileEntry, count: int) -> None:
+        self._moved[entry.name] += count
+        self.report.advance(count)
 
     async def _refreshed(self, listed: FileEntry) -> FileEntry:
         now = await self._source.stat(self._source_path(listed))
@@ -320,6 +340,7 @@ class Transfer(ABC):
         if await self._may_write(entry):
             await self._writer.place(self._target.path(partial), self._target.path(entry.name), entry)
             self.report.copied += 1
+            del self._moved[entry.name]
         else:
             await self._writer.remove(self._target.folder, [partial])
 

@@ -1,7 +1,9 @@
 """Copies files and folders from this machine to a cluster."""
 
 import asyncio
+import math
 import os
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -12,16 +14,22 @@ from slurmtui.remote.files.access import file_error
 from slurmtui.remote.files.local import LocalFiles
 from slurmtui.remote.files.writing import partial_name, usable_mode
 from slurmtui.remote.shell import Feed
+from slurmtui.remote.shell_pool import MOST_STREAMS
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.local import THIS_MACHINE
 from slurmtui.services.transfers.destination import claim
 from slurmtui.services.transfers.plan import Side
 from slurmtui.services.transfers.scan import ChunkSizer
+from slurmtui.services.transfers.streams import WINDOW, SideBySide
 from slurmtui.services.transfers.transfer import SourceChanged, Transfer
 
 _READ_BYTES = 1 << 20
 # An uplink may be slow, and every other command queues behind what is sent.
 _FIRST_TURN = 512 << 10
+# With several streams, each holds so much in the cluster's memory until its turn comes.
+_LARGEST_PIECE = 16 << 20
+# Seconds. With a shorter round trip, one channel carries as much as the processors do.
+_DISTANT = 0.012
 
 
 class Upload(Transfer):
@@ -36,6 +44,20 @@ class Upload(Transfer):
         side = Side(cluster.files, str(report.destination))
         super().__init__(cluster, LocalFiles(THIS_MACHINE), paths, side, report, overwrite=overwrite)
         self._chunks = ChunkSizer(_FIRST_TURN)
+        self._round_trip = math.inf
+        self._is_first_turn = True
+
+    def _batch_streams(self, wanted: int) -> int:
+        streams = self._writer.streams(wanted)
+        if streams > 1 and self._is_first_turn:
+            # Then other commands have a shell of their own, and need not wait for a turn to end.
+            self._chunks.size, self._is_first_turn = WINDOW, False
+        return streams
+
+    def _file_streams(self) -> int:
+        """Returns several only if the window may be what limits one: the host is far, and the link fast."""
+        is_limited = _DISTANT < self._round_trip < math.inf and self._chunks.size >= 2 * WINDOW
+        return self._writer.streams(MOST_STREAMS) if is_limited else 1
 
     async def _copy_file(self, entry: FileEntry) -> None:
         # Nothing can be locked over SFTP, so an empty file here stands for the one there.
@@ -53,8 +75,9 @@ class Upload(Transfer):
                     await asyncio.shield(asyncio.to_thread(lock.discard))
 
     async def _send(self, entry: FileEntry) -> None:
-        name = partial_name(entry)
+        name, began = partial_name(entry), time.monotonic()
         found = await self._writer.look(self._target.folder, [name, entry.name])
+        self._round_trip = min(self._round_trip, time.monotonic() - began)
         if found.get(entry.name) != self._plan.found.get(entry.name) and not await self._may_write(entry):
             return
         # Before a partial file is made for a source that cannot be read.
@@ -66,19 +89,27 @@ class Upload(Transfer):
         await self._place(entry)
 
     async def _fill(self, partial: str, entry: FileEntry, offset: int) -> None:
-        while True:
-            span = range(offset, min(entry.size, offset + self._chunks.size))
-            with self._chunks.timing(len(span)):
-                feed = Feed(len(span), self._pieces(entry, span))
-                await self._writer.write(partial, offset, feed, usable_mode(entry))
-            if (offset := span.stop) == entry.size:
-                return
+        async with SideBySide(lambda: max(1, self._file_streams() // len(self._moved))) as writes:
+            while True:
+                await writes.wait_for_room()
+                size = (
+                    self._chunks.size if self._file_streams() == 1 else min(self._chunks.size, _LARGEST_PIECE)
+                )
+                span = range(offset, min(entry.size, offset + size))
+                writes.start(self._write(partial, entry, span))
+                if (offset := span.stop) == entry.size:
+                    return
+
+    async def _write(self, partial: str, entry: FileEntry, span: range) -> None:
+        with self._chunks.timing(len(span)):
+            feed = Feed(len(span), self._pieces(entry, span))
+            await self._writer.write(partial, span.start, feed, usable_mode(entry))
 
     async def _pieces(self, entry: FileEntry, span: range) -> AsyncIterator[bytes]:
         for start in span[::_READ_BYTES]:
             length = min(_READ_BYTES, span.stop - start)
             yield await asyncio.to_thread(_read, self._source_path(entry), entry, start, length)
-            self.report.advance(length)
+            self._advance(entry, length)
 
 
 def _read(path: str, entry: FileEntry, offset: int, length: int) -> bytes:

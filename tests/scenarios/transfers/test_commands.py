@@ -102,6 +102,20 @@ def test_put_gives_up_on_a_connection_that_stays_down_and_resumes_later(laptop, 
     assert files_under(workdir) == {"big": source.read_bytes()}
 
 
+def test_a_killed_upload_to_a_distant_host_leaves_no_hole_and_resumes(sandbox, laptop, workdir):
+    content = large_file(laptop.folder / "big").read_bytes()
+    with sandbox.link("alpha", 30) as far:
+        sandbox.add_alias("put-far", far)
+        command = ("put", f"put-far:{workdir}", "big")
+        with laptop.configure("put-far").start(*command) as process:
+            wait_until(lambda: bytes_under(workdir) > 40 << 20)
+            process.kill()
+        (partial,) = workdir.iterdir()
+        assert (partial.suffix, content.startswith(partial.read_bytes())) == (".part", True)
+        assert "of it resumed" in laptop.run(*command).stderr
+    assert files_under(workdir) == {"big": content}
+
+
 @pytest.mark.timeout(600)
 def test_a_folder_download_survives_being_cut_or_killed_anywhere(laptop, job, workdir, link):
     chance = random.Random(7)

@@ -86,6 +86,9 @@ class SftpFiles:
     async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
         return await stat_each(self, paths, _LINKS_AT_ONCE)
 
+    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
+        return await (await self.writer()).look(folder, names)
+
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         session = await self._sessions.get(bulk=False)
         with self._errors_for(folder):

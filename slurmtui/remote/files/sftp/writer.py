@@ -27,9 +27,11 @@ from slurmtui.remote.files.writing import (
     ONLY_IN_PLACE,
     READ_ONLY,
     FileChange,
+    Found,
     SmallFile,
     batch_partial,
     partial_of,
+    still_as_found,
     usable_mode,
     write_error,
 )
@@ -96,6 +98,9 @@ class SftpWriter:
         for _, level in groupby(sorted(filter(None, modes), key=_depth), _depth):
             await map_concurrently(make, list(level), _AT_ONCE)
         return errors
+
+    def streams(self, wanted: int) -> int:
+        return 1
 
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
         open_flags, position = packets.for_writing(None if offset else mode), offset
@@ -169,7 +174,8 @@ class SftpWriter:
             await self._session.do(RequestType.SYMLINK, path_bytes(target), pack_string(path_bytes(partial)))
             await self._rename(partial, path)
 
-    async def put_many(self, folder: str, small_files: Sequence[SmallFile]) -> set[str]:
+    async def put_many(self, folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
+        small_files = await still_as_found(self, folder, small_files, found)
         arrived = set()
 
         async def put(parcel: SmallFile) -> None:
