@@ -36,7 +36,7 @@ def jobs(since: str, filter_text: str, offline: bool, as_data: bool) -> None:
     window = parse_window(since)
     snapshots = run(
         lambda workspace: list_jobs(
-            workspace, workspace.require_clusters(), window, filter_text, offline=offline
+            workspace, workspace.require_clusters(), window, filter_text, offline=offline, with_commands=False
         )
     )
     for snapshot in snapshots:

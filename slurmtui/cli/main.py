@@ -102,6 +102,8 @@ def slurmtui(context: click.Context, config_file: str | None) -> None:
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
             raise UsageError("The app needs a terminal", hint="In a script, use `slurmtui jobs`.")
         context.exit(app.run_in_terminal())
+    # The same holds for a command, which has no keys to answer meanwhile.
+    gc.set_threshold(20_000)
 
 
 add_completions(slurmtui)
@@ -125,4 +127,6 @@ def main() -> None:
 
         print_error(report_crash(error))
         code = 1
+    # Or Python would look through every object for garbage on its way out.
+    gc.freeze()
     background.exit(code)

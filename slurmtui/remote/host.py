@@ -82,6 +82,7 @@ class Host:
         self._account: Account | None = None
         self._running: set[asyncio.Task[Result]] = set()
         self._traffic: asyncio.Task[None] | None = None
+        self._prefetch: Command | None = None
         self._awaits_login = True
         """Whether the first login, or one that the user asked for, has yet to succeed or fail."""
 
@@ -167,6 +168,10 @@ class Host:
             )
             raise
 
+    def prefetch(self, command: Command) -> None:
+        """Sends a quick query behind the next command, to save a round trip. Then `run` it without delay."""
+        self._prefetch = command
+
     async def stream(self, command: Command, sink: Sink, lane: Lane, feed: Feed | None = None) -> Result:
         """Runs the command and passes its stdout to `sink` as it comes. Cancelling ends the command.
 
@@ -239,7 +244,9 @@ class Host:
                     if not silence.expired():
                         silence.reschedule(asyncio.get_running_loop().time() + command.timeout)
 
-                return await shell.run(command, pass_on, feed)
+                then, self._prefetch = self._prefetch, None
+                is_another = then is not None and then.argv != command.argv
+                return await shell.run(command, pass_on, feed, then if is_another else None)
         except TimeoutError:
             raise TimedOut(
                 f"{self.name} gave no answer in {command.timeout:g} s",

@@ -99,6 +99,7 @@ class Shell:
         self._stderr = Frames(channel.read_errors)
         self.closed = False
         self.facts = HostFacts()
+        self._sent_ahead: tuple[tuple[str, ...], tuple[bytes, bytes, bytes]] | None = None
 
     @classmethod
     async def started(cls, channel: Channel, startup: Startup) -> Self:
@@ -165,14 +166,17 @@ class Shell:
             decode(bytes(printed)).strip(), (user, home) if is_whole else None, variables, ahead
         )
 
-    async def run(self, command: Command, sink: Sink, feed: Feed | None = None) -> Result:
-        """Runs the command and passes its stdout to `sink` as it comes. Any exception closes the shell."""
-        # A download is searched whole for `end`, and `bytes.find` skips ahead by the length of what it seeks.
-        begin, ready, end = new_marker().encode(), new_marker().encode(), new_marker(128).encode()
-        text = to_fed_shell(command, feed.size, ready) if feed else to_shell(command)
-        self.channel.write(
-            b"echo %s; echo %s >&2; %s; echo %s$?; echo %s >&2\n" % (begin, begin, text, end, end)
-        )
+    async def run(
+        self, command: Command, sink: Sink, feed: Feed | None = None, then: Command | None = None
+    ) -> Result:
+        """Runs the command and passes its stdout to `sink` as it comes. Any exception closes the shell.
+
+        `then` is sent right behind it, and so costs no round trip if it is the next to be run here.
+        """
+        ahead, self._sent_ahead = self._sent_ahead, None
+        begin, ready, end = ahead[1] if ahead and ahead[0] == command.argv else self._send(command, feed)
+        if then and not feed:
+            self._sent_ahead = then.argv, self._send(then, None)
         stderr = bytearray()
         try:
             # Whatever a start-up file left in the background may have printed since the last command.
@@ -188,6 +192,16 @@ class Shell:
             self.close()
             raise
         return Result(int(status), b"", bytes(stderr))
+
+    def _send(self, command: Command, feed: Feed | None) -> tuple[bytes, bytes, bytes]:
+        """Sends the command, and returns the markers of its beginning, its wish for input, and its end."""
+        # A download is searched whole for `end`, and `bytes.find` skips ahead by the length of what it seeks.
+        begin, ready, end = new_marker().encode(), new_marker().encode(), new_marker(128).encode()
+        text = to_fed_shell(command, feed.size, ready) if feed else to_shell(command)
+        self.channel.write(
+            b"echo %s; echo %s >&2; %s; echo %s$?; echo %s >&2\n" % (begin, begin, text, end, end)
+        )
+        return begin, ready, end
 
     def close(self) -> None:
         if not self.closed:

@@ -74,6 +74,11 @@ class SlowHistory(ABC):
 
     @reads
     @abstractmethod
+    def expect_history(self) -> None:
+        """Has what the first query of history needs to know go with the next command."""
+
+    @reads
+    @abstractmethod
     async def check_history(self) -> None:
         """Raises HistoryDown unless accounting answers the smallest of queries."""
 

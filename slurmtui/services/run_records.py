@@ -80,6 +80,7 @@ class RunRecords:
         self._address = address
         self._read_only = read_only
         self._listed_at = -math.inf
+        self._is_prefetched = False
         self._names: dict[str, list[str]] = {}
         """The other machines' files that are not yet stored, by job id."""
         self._read: dict[str, RunRecord | None] = {}
@@ -108,12 +109,18 @@ class RunRecords:
         """Makes the next `read` look for changes, such as a note, although no job is new."""
         self._listed_at = -math.inf
 
+    async def prefetch(self) -> None:
+        """Has the first listing go with the next command, after which `read` must be called."""
+        if self._listed_at == -math.inf and self._host.connected and self._store.database.path:
+            self._host.prefetch(await self._listing())
+            self._is_prefetched = True
+
     async def read(self, jobs: Sequence[Job], job_ids: Collection[str]) -> None:
         """Stores what other machines recorded of these jobs, whose parent ids are `job_ids`.
 
         It lists the folder once, and again only for a new job that may be another machine's.
         """
-        if not (job_ids and self._host.connected and self._store.database.path):
+        if not ((job_ids or self._is_prefetched) and self._host.connected and self._store.database.path):
             return
         async with self._reading:
             if await self._is_listing_stale(jobs):
@@ -164,10 +171,12 @@ class RunRecords:
         new = {parent_id_of(job.id) for job in jobs if job.tag != "" and (job.submit or 0) > since}
         return bool(new - {part.job_id for part in await self._store.parts_with_ids(self._address, new)})
 
+    async def _listing(self) -> Command:
+        return Command(script("list-run-records", _LIST, await self._machine()), timeout=_TIMEOUT)
+
     async def _list(self) -> None:
-        self._listed_at = self._host.now()
-        argv = script("list-run-records", _LIST, await self._machine())
-        if (listing := await self._output_of(Command(argv, timeout=_TIMEOUT))) is None:
+        self._listed_at, self._is_prefetched = self._host.now(), False
+        if (listing := await self._output_of(await self._listing())) is None:
             return
         self._names = {}
         for name in listing.decode("ascii", "replace").split("\n"):

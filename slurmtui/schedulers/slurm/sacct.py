@@ -44,6 +44,10 @@ _TRY_AGAIN_AFTER = 30
 _TOO_WIDE_ERRORS = ("Too wide of a date range", "Query result exceeds size limit")
 
 
+def list_fields() -> Command:
+    return query("sacct", "--helpformat")
+
+
 def known_fields(help_text: str) -> frozenset[str]:
     """Parses `--helpformat`. Any other name would fail the command, or select a field that starts with it."""
     names = frozenset(help_text.split())
@@ -173,6 +177,10 @@ class Accounting:
         return time.monotonic() - self._hung_at < _TRY_AGAIN_AFTER
 
     @property
+    def knows_fields(self) -> bool:
+        return self._fields is not None
+
+    @property
     def timeout(self) -> float:
         """The seconds to wait for what a user has asked about one job."""
         return SHORT_TIMEOUT if self.hangs else ACCOUNTING_TIMEOUT
@@ -224,7 +232,7 @@ class Accounting:
         """Returns the fields that this site's sacct has. It connects to the database even to list them."""
         if self._fields is not None:
             return self._fields
-        command = query("sacct", "--helpformat")
+        command = list_fields()
         reply = await self.ask(command, seconds or command.timeout, lane)
         fields = known_fields(reply.output)
         self._fields = None if has_failed(reply) and NO_ACCOUNTING not in reply.stderr_text else fields

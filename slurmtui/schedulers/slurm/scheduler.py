@@ -113,6 +113,10 @@ class Slurm(
     def max_restarts(self, submission: Submission) -> int:
         return restarts.max_restarts(submission)
 
+    def expect_history(self) -> None:
+        if not self._accounting.knows_fields:
+            self._host.prefetch(sacct.list_fields())
+
     async def check_history(self) -> None:
         await self._accounting.list(
             Lane.ACTION, *sacct.window(self._host.account.user, 1, 0), seconds=_HISTORY_CHECK_TIMEOUT

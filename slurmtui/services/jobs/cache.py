@@ -45,7 +45,8 @@ class JobCache:
     An entry costs work in proportion to what is entered. A job that did not change stays the same object.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, awaits_commands: bool = True) -> None:
+        self._awaits_commands = awaits_commands
         self._jobs: dict[str, Job] = {}
         self._earlier: dict[str, list[Job]] = {}
         """Jobs whose id has been reused."""
@@ -229,7 +230,9 @@ class JobCache:
 
     def _await_command(self, job: Job) -> None:
         """Schedules one history lookup if Slurm's queue gave no arguments, as for --wrap and in 26.05."""
-        may_lack_some = job.raw_id and not job.run and " " not in (job.command or "")
+        may_lack_some = (
+            self._awaits_commands and job.raw_id and not job.run and " " not in (job.command or "")
+        )
         if may_lack_some and job.active and len(self._lookups) < _MOST_AWAITED_COMMANDS:
             self._lookups.setdefault(job.id, (len(_LOOKUP_DELAYS), 0))
 

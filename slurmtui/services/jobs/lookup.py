@@ -67,6 +67,7 @@ async def _controller_first(
     cluster: Cluster, scheduler: SlowHistory, job_ids: Sequence[str], need: Need
 ) -> Listing:
     began = time.time()
+    await cluster.runs.records.prefetch()
     queue = await scheduler.describe_queued(*job_ids)
     queued = _ids_in(queue, job_ids)
     known = await _completed(cluster, queued, queue, began, may_ask=False)
@@ -197,13 +198,18 @@ class ResolvedJob(Struct, frozen=True):
         )
 
 
-async def take_snapshot(cluster: Cluster, window: int) -> Snapshot:
-    """Returns the cluster's jobs now. It never raises, so a cluster that fails costs the others nothing."""
-    cache = JobCache()
+async def take_snapshot(cluster: Cluster, window: int, *, with_commands: bool = True) -> Snapshot:
+    """Returns the cluster's jobs now. It never raises, so a cluster that fails costs the others nothing.
+
+    Without `with_commands`, it does not ask accounting for the arguments that the queue leaves out.
+    """
+    cache = JobCache(awaits_commands=with_commands)
     history = HistoryReader(cluster, cache)
     arrays = WholeArrays(cluster, cache, history)
     try:
         await cluster.connect()
+        if isinstance(scheduler := cluster.scheduler, SlowHistory):
+            scheduler.expect_history()
         await history.load(window)
         # History first, so that the queue has the last word on every job in it.
         await history.catch_up_unless_it_hangs(window)

@@ -1,12 +1,14 @@
 """Reads a growing file by offset. Unlike a remote `tail -F`, that survives a reconnect."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slurmtui.model.files import FileChunk
 from slurmtui.remote.files.access import Files
 
 PIECE_BYTES = 1 << 20
 _OVERLAP_BYTES = 256
+_TAIL_BYTES = 1 << 16
 
 
 class Appended(Struct, frozen=True):
@@ -24,7 +26,7 @@ class LogReader:
 
     def __init__(self, files: Files, path: str, content: bytes | None = None) -> None:
         """`content` is the whole file if that has just been fetched. The first read then returns it."""
-        self._content = content
+        self._fetched = None if content is None else FileChunk(content, 0, len(content))
         self.offset = self.size = 0
         self._files = files
         self._path = path
@@ -38,9 +40,9 @@ class LogReader:
     async def read(self, length: int = PIECE_BYTES) -> Appended:
         # A file that was truncated may have grown past our offset since, so the last bytes are read again.
         seen, restart = self._last_bytes, None
-        content, self._content = self._content, None
-        if content is not None and not self.offset:
-            piece = FileChunk(content[:length], 0, len(content))
+        fetched, self._fetched = self._fetched, None
+        if fetched is not None and fetched.offset == self.offset:
+            piece = replace(fetched, data=fetched.data[:length])
         else:
             piece = await self._files.read(self._path, self.offset - len(seen), len(seen) + length)
         if self._identity not in (None, piece.identity):
@@ -55,15 +57,18 @@ class LogReader:
         return Appended(piece.data[len(seen) :], restart, max(0, piece.file_size - self.offset))
 
     async def start_at_last_lines(self, count: int) -> None:
-        end = (await self._files.read(self._path, 0, 0)).file_size
+        """Moves to the start of the last lines. If they are short, the next read needs no request."""
+        length = _TAIL_BYTES if count else 1
+        tail = await self._files.read(self._path, -length, length)
         # The newline that ends the file begins no line.
-        position, length = end - 1, 1 << 16
-        while count and position > 0:
-            start = max(0, position - length)
-            data = (await self._files.read(self._path, start, position - start)).data
-            if (newlines := data.count(b"\n")) >= count:
-                self.offset = start + len(data.rsplit(b"\n", count)[0]) + 1
-                return
-            count -= newlines
-            position, length = start, min(length * 4, PIECE_BYTES)
-        self.offset = 0 if count else end
+        data, start = tail.data[:-1], tail.offset
+        while (newlines := data.count(b"\n")) < count and start > 0:
+            count, length = count - newlines, min(length * 4, PIECE_BYTES)
+            end, start = start, max(0, start - length)
+            data = (await self._files.read(self._path, start, end - start)).data
+        if not count:
+            self.offset = tail.file_size
+        else:
+            self.offset = start + len(data.rsplit(b"\n", count)[0]) + 1 if newlines >= count else 0
+        if self.offset >= tail.offset:
+            self._fetched = replace(tail, data=tail.data[self.offset - tail.offset :], offset=self.offset)
