@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from slurmtui.base.text import encode
 from slurmtui.errors import ActionFailed, NotFound, PermissionDenied, SlurmtuiError
 from slurmtui.model.files import FileChunk, FileEntry, FileKind, FolderSize, Tree
-from slurmtui.remote.files.writing import Writer
+from slurmtui.remote.files.writing import Answer, Inspector, Writer
 from slurmtui.remote.shell import Sink
 
 NOT_REGULAR = "Not a regular file"
@@ -40,8 +40,8 @@ class Files(Protocol):
     async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
         """Returns what `stat` does for each path that exists. Raises if that of any cannot be told."""
 
-    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
-        """Returns what `Writer.look` does, without the round trip that getting a writer may take."""
+    async def inspect(self, question: Callable[[Inspector], Awaitable[Answer]]) -> Answer:
+        """Returns the question's answer, without the round trip that getting a writer may take."""
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         """Returns the folder's entries, in no order. With a limit it may stop once it has that many."""

@@ -5,7 +5,7 @@ import errno
 import os
 import posixpath
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 
@@ -25,7 +25,7 @@ from slurmtui.remote.files.access import (
     walk_tree,
 )
 from slurmtui.remote.files.local_writer import LocalWriter
-from slurmtui.remote.files.writing import Writer
+from slurmtui.remote.files.writing import Answer, Inspector, Writer
 from slurmtui.remote.shell import Sink
 
 _COPY_BYTES = 1 << 20
@@ -47,8 +47,8 @@ class LocalFiles:
     async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
         return await stat_each(self, paths, _FOLDERS_AT_ONCE)
 
-    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
-        return await (await self.writer()).look(folder, names)
+    async def inspect(self, question: Callable[[Inspector], Awaitable[Answer]]) -> Answer:
+        return await question(await self.writer())
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         with self._errors_for(folder):

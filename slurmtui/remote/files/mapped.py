@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from slurmtui.errors import ActionFailed
 from slurmtui.model.files import FileChunk, FileEntry, FolderSize, Tree
 from slurmtui.remote.files.access import Files
-from slurmtui.remote.files.writing import FileChange, Found, SmallFile, Writer
+from slurmtui.remote.files.writing import Answer, FileChange, Found, Inspector, SmallFile, Writer
 from slurmtui.remote.shell import Feed, Sink
 
 
@@ -51,8 +51,8 @@ class MappedFiles:
             }
         return entries
 
-    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
-        return await (await self.writer()).look(folder, names)
+    async def inspect(self, question: Callable[[Inspector], Awaitable[Answer]]) -> Answer:
+        return await question(await self.writer())
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         files, stored = await self._find(folder)

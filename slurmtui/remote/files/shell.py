@@ -3,7 +3,7 @@
 import asyncio
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from slurmtui.remote.command import NO_SUCH_FOLDER, Command, Result, script
 from slurmtui.remote.files.access import NOT_REGULAR, file_error
 from slurmtui.remote.files.gnu_formats import ENTRY_FORMAT, Unpacker, parse_entries
 from slurmtui.remote.files.shell_writer import ShellWriter
-from slurmtui.remote.files.writing import Writer
+from slurmtui.remote.files.writing import Answer, Inspector, Writer
 from slurmtui.remote.host import Host
 from slurmtui.remote.shell import Feed, Sink
 from slurmtui.remote.shell_pool import Lane
@@ -100,8 +100,8 @@ class ShellFiles:
             }
         return entries
 
-    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
-        return await ShellWriter(self._host, self._execute).look(folder, names)
+    async def inspect(self, question: Callable[[Inspector], Awaitable[Answer]]) -> Answer:
+        return await question(ShellWriter(self._host, self._execute))
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         return (await self._find(folder, Lane.FILES, "-maxdepth", "1", limit=limit)).entries

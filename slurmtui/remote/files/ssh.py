@@ -15,7 +15,7 @@ from slurmtui.model.question import UserRequest, current_request
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.sftp.files import SftpFiles
 from slurmtui.remote.files.shell import ShellFiles, ToolsMissing
-from slurmtui.remote.files.writing import Writer
+from slurmtui.remote.files.writing import Answer, Inspector, Writer
 from slurmtui.remote.host import Host, NoShell
 from slurmtui.remote.reconnect import Outage
 from slurmtui.remote.shell import Sink
@@ -36,8 +36,8 @@ class ChosenFiles:
     async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
         return await self._use(lambda files: files.stat_many(paths))
 
-    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
-        return await self._use(lambda files: files.look(folder, names))
+    async def inspect(self, question: Callable[[Inspector], Awaitable[Answer]]) -> Answer:
+        return await self._use(lambda files: files.inspect(question))
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         return await self._use(lambda files: files.list(folder, limit))

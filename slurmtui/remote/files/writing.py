@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from slurmtui.base.text import encode
 from slurmtui.errors import ActionFailed, PermissionDenied
@@ -19,6 +19,8 @@ BATCH_KEY = "0"
 PARTIAL_GLOB = ".slurmtui-1-*.part"
 _PARTIAL = re.compile(r"\.slurmtui-1-([0-9a-f]+)-[0-9a-f]+\.part", re.IGNORECASE)
 _FULL = ("no space left", "quota exceeded")
+
+Answer = TypeVar("Answer")
 
 SmallFile = tuple[FileEntry, bytes]
 """A small file's entry and its content."""
@@ -44,11 +46,8 @@ class NoSpace(ActionFailed):
     """A disk is full, or a quota is used up. Every further file would fail too."""
 
 
-class Writer(Protocol):
-    """Writes files on a host. Paths are absolute, names are relative to `folder`, and errors ActionFailed.
-
-    A file that replaces another is synced to disk first, so that a power cut leaves one of the two.
-    """
+class Inspector(Protocol):
+    """The part of a `Writer` that changes nothing."""
 
     async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
         """Returns the entries of the names that exist. A symlink is described, not followed."""
@@ -58,6 +57,13 @@ class Writer(Protocol):
 
     async def real_path(self, path: str) -> str:
         """Returns the path with every symlink resolved."""
+
+
+class Writer(Inspector, Protocol):
+    """Writes files on a host. Paths are absolute, names are relative to `folder`, and errors ActionFailed.
+
+    A file that replaces another is synced to disk first, so that a power cut leaves one of the two.
+    """
 
     async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
         """Creates each folder with its mode less the umask. One that exists stays as it is.

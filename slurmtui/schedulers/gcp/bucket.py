@@ -5,7 +5,7 @@ import base64
 import hashlib
 import posixpath
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,10 @@ from slurmtui.remote.files.access import (
 )
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
+    Answer,
     FileChange,
     Found,
+    Inspector,
     SmallFile,
     partial_of,
     still_as_found,
@@ -89,8 +91,8 @@ class BucketFiles:
             raise file_error(self._name, folder, "Not a directory")
         return real, *await self._objects.under(prefix_of(real), limit, deep=deep)
 
-    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
-        return await (await self.writer()).look(folder, names)
+    async def inspect(self, question: Callable[[Inspector], Awaitable[Answer]]) -> Answer:
+        return await question(await self.writer())
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         # One more, for the object that stands for the folder itself.

@@ -136,8 +136,10 @@ async def holds_home(cluster: Cluster, folder: str) -> bool:
             # Nothing tells whose home a container's folder is.
             await cluster.files.stat(posixpath.join(folder, ".ssh"))
             return True
-        writer = await cluster.files.writer()
-        return _holds(*await both(writer.real_path(folder), writer.real_path(cluster.host.account.home)))
+        home = cluster.host.account.home
+        return _holds(
+            *await cluster.files.inspect(lambda disk: both(disk.real_path(folder), disk.real_path(home)))
+        )
     return False
 
 

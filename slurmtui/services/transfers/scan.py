@@ -119,7 +119,7 @@ async def folder_modes(files: Files, paths: Sequence[str]) -> dict[str, int]:
     names = {path: posixpath.join(path[len(top) :].lstrip("/"), ".") for path in paths}
     found: dict[str, FileEntry] = {}
     with suppress(ActionFailed, NotFound):
-        found = await files.look(top, list(names.values()))
+        found = await files.inspect(lambda disk: disk.look(top, list(names.values())))
     return {path: found[name].mode if name in found else 0o700 for path, name in names.items()}
 
 

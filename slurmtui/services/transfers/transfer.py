@@ -95,7 +95,7 @@ class Transfer(ABC):
     async def run(self) -> TransferReport:
         self._origins = origins(self._paths)
         self._listed_at = asyncio.get_running_loop().time()
-        looking = self._target.files.look(self._target.folder, list(self._origins))
+        looking = self._target.files.inspect(lambda disk: disk.look(self._target.folder, [*self._origins]))
         entries, found = await both(self._scan(), looking)
         self._writer = await self._target.files.writer()
         try:

@@ -4,7 +4,7 @@ import functools
 import posixpath
 import stat
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 
 from msgspec import Struct
@@ -41,7 +41,7 @@ from slurmtui.remote.files.sftp.session import (
     stream_range,
 )
 from slurmtui.remote.files.sftp.writer import SftpWriter
-from slurmtui.remote.files.writing import Writer
+from slurmtui.remote.files.writing import Answer, Inspector, Writer
 from slurmtui.remote.shell import Sink
 from slurmtui.remote.transport import Transport
 
@@ -86,8 +86,8 @@ class SftpFiles:
     async def stat_many(self, paths: Sequence[str]) -> dict[str, FileEntry]:
         return await stat_each(self, paths, _LINKS_AT_ONCE)
 
-    async def look(self, folder: str, names: Sequence[str]) -> dict[str, FileEntry]:
-        return await (await self.writer()).look(folder, names)
+    async def inspect(self, question: Callable[[Inspector], Awaitable[Answer]]) -> Answer:
+        return await question(await self.writer())
 
     async def list(self, folder: str, limit: int | None = None) -> list[FileEntry]:
         session = await self._sessions.get(bulk=False)
