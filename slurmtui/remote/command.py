@@ -17,6 +17,8 @@ NO_SUCH_PROGRAM = 127
 NO_SUCH_FOLDER = 125
 SIGNALLED = 128
 """A signal's number is added to this exit status."""
+FEED_GUARD = b"exit\n"
+"""Goes before a feed, so that a shell which came to read it would end instead of running it."""
 
 
 class Command(Struct, frozen=True):
@@ -88,12 +90,14 @@ def to_shell(command: Command) -> bytes:
 
 
 def to_fed_shell(command: Command, size: int, ready: bytes) -> bytes:
-    """Returns a subshell like `to_shell`'s, whose stdin is the `size` bytes sent after the line `ready`.
+    """Returns a subshell like `to_shell`'s, whose stdin is the `size` bytes that follow `FEED_GUARD`.
+
+    It prints the line `ready` when the shell will no longer read them ahead.
 
     None of them can be run as a command: what it leaves is read and dropped, and the shell exits
     unless `head` is known to have taken them all.
     """
-    take = b"{ head -c %d && echo all >&4; }" % size
+    take = b"{ read -r _ && head -c %d && echo all >&4; }" % size
     use = b"{ echo %s; %s 4>&- 5>&-; _status=$?; cat >/dev/null; exit $_status; }" % (
         ready,
         _subshell(command),

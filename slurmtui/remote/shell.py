@@ -17,7 +17,7 @@ from msgspec import Struct
 from slurmtui.base.text import decode, encode
 from slurmtui.base.versioned_json import from_json, to_json
 from slurmtui.errors import ConnectionLost
-from slurmtui.remote.command import Command, Result, to_fed_shell, to_shell
+from slurmtui.remote.command import FEED_GUARD, Command, Result, to_fed_shell, to_shell
 from slurmtui.remote.transport import Channel
 
 Sink = Callable[[bytes], Awaitable[None]]
@@ -84,6 +84,7 @@ class HostFacts(Struct, frozen=True):
     variables: dict[str, str] = {}
     clock_ahead: float | None = None
     """Seconds by which its clock is ahead of this machine's."""
+    is_bash: bool = False
 
 
 class ShellEnded(Exception):
@@ -145,7 +146,7 @@ class Shell:
         ready = new_marker()
         # Quoted apart, so that a shell which echoes its input does not seem ready.
         quoted = f'{ready[:8]}""{ready[8:]}'
-        host_info = f"$(date +%s):$(id -un):$HOME{_END_OF_HOME}$({_PRINT_VARIABLES})"
+        host_info = f"${{BASH_VERSION:+b}}$(date +%s):$(id -un):$HOME{_END_OF_HOME}$({_PRINT_VARIABLES})"
         announce = f'printf %s {quoted}"{host_info}"; echo; echo {quoted} >&2'
         line = f"exec /bin/sh -c '{_SERVE.format(ready=announce, shell='/bin/sh')}'"
         if startup.login or startup.setup:
@@ -156,14 +157,14 @@ class Shell:
         self.channel.write(encode(startup.lines(line)))
         keep = keep_last(printed, 2000)
         clock, _, reply = decode(await self._read_both(ready.encode(), keep, keep)).partition(":")
-        ahead = None
+        ahead, is_bash, clock = None, clock.startswith("b"), clock.removeprefix("b")
         if clock.isascii() and clock.isdigit():
             ahead = 0 if began - 1 <= int(clock) <= time.time() else int(clock) + 0.5 - time.time()
         account, is_whole, values = reply.partition(_END_OF_HOME)
         user, _, home = account.partition(":")
         variables = dict(_VARIABLE.findall(values))
         self.facts = HostFacts(
-            decode(bytes(printed)).strip(), (user, home) if is_whole else None, variables, ahead
+            decode(bytes(printed)).strip(), (user, home) if is_whole else None, variables, ahead, is_bash
         )
 
     async def run(
@@ -178,13 +179,23 @@ class Shell:
         if then and not feed:
             self._sent_ahead = then.argv, self._send(then, None)
         stderr = bytearray()
-        try:
+
+        async def read_start() -> None:
             # Whatever a start-up file left in the background may have printed since the last command.
             await self._read_both(begin, discard, discard)
             if feed and await self._stdout.read_to(ready, discard) is None:
                 raise EOFError
-            reading = self._read_both(end, sink, keep_last(stderr, _MAX_STDERR_BYTES))
-            status = await (self._while_feeding(reading, feed, sink) if feed else reading)
+
+        async def read_reply() -> bytes:
+            if self.facts.is_bash:
+                await read_start()
+            return await self._read_both(end, sink, keep_last(stderr, _MAX_STDERR_BYTES))
+
+        try:
+            # bash never reads ahead in a pipe, so a feed need not wait a round trip for it.
+            if not self.facts.is_bash:
+                await read_start()
+            status = await (self._while_feeding(read_reply(), feed, sink) if feed else read_reply())
         except EOFError:
             self.close()
             raise ConnectionLost("The connection was lost before the reply came") from None
@@ -212,6 +223,7 @@ class Shell:
         reply = asyncio.ensure_future(reading)
         try:
             left = feed.size
+            self.channel.write(FEED_GUARD)
             async for data in feed.pieces:
                 if reply.done():
                     raise EOFError

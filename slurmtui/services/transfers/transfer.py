@@ -174,15 +174,19 @@ class Transfer(ABC):
             await asyncio.to_thread(self._save_stamps, confirmed, arrived=True)
         await self._resolve_foreign()
 
-    async def _make_ready(self) -> None:
+    async def _make_ready(self, streams: int) -> None:
         """Makes the folders, clears stale partials away and saves the stamps. Nothing is written before."""
         root, plan = self._target.folder, self._plan
         modes = await asyncio.to_thread(plan.folders_to_make, self._destination_mode)
         existing = ["", *filter(plan.found.get, plan.folders)]
-        (refusals, partials), _ = await both(
-            both(self._make_folders(modes), self._writer.partials(root, existing)),
-            asyncio.to_thread(self._save_stamps, plan.needed),
-        )
+
+        async def ask() -> tuple[dict[str, str], list[FileEntry]]:
+            if streams > 1:
+                return await both(self._make_folders(modes), self._writer.partials(root, existing))
+            # A second shell would take longer to start than it saves.
+            return await self._make_folders(modes), await self._writer.partials(root, existing)
+
+        (refusals, partials), _ = await both(ask(), asyncio.to_thread(self._save_stamps, plan.needed))
         await self._writer.remove(root, await asyncio.to_thread(plan.settle, refusals, partials))
         self.report.advance(0)
 
@@ -245,8 +249,9 @@ class Transfer(ABC):
 
     async def _copy_all(self) -> None:
         links, small, large = await asyncio.to_thread(_by_copy_method, self._plan.needed)
-        ready = asyncio.create_task(self._make_ready(), name="make folders")
-        _, left = await both(ready, self._copy_small(small, ready))
+        wanted = streams_for(entry.size for entry in small)
+        ready = asyncio.create_task(self._make_ready(self._batch_streams(wanted)), name="make folders")
+        _, left = await both(ready, self._copy_small(small, wanted, ready))
         async with SideBySide(self._file_streams) as copies:
             for entry in filter(self._plan.has_folder, [*left, *large]):
                 await copies.wait_for_room()
@@ -257,13 +262,14 @@ class Transfer(ABC):
                     partial, path = self._target.path(partial_name(entry)), self._target.path(entry.name)
                     await self._writer.link(partial, path, entry.link_target or "")
 
-    async def _copy_small(self, entries: list[FileEntry], ready: asyncio.Task[None]) -> list[FileEntry]:
+    async def _copy_small(
+        self, entries: list[FileEntry], wanted: int, ready: asyncio.Task[None]
+    ) -> list[FileEntry]:
         """Copies small files in batches, and returns those that did not arrive as listed.
 
         Each batch is read while earlier ones are written, and the first ones while `ready` runs.
         """
         arrived: set[str] = set()
-        wanted = streams_for(entry.size for entry in entries)
         # An even share for each stream, and not too much in memory for all of them.
         total = min(sum(entry.size for entry in entries), 3 * BATCH_BYTES)
         share = min(total // self._batch_streams(wanted) + 1, BATCH_BYTES)

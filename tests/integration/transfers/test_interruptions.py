@@ -267,6 +267,17 @@ async def test_with_one_session_an_upload_and_polls_take_turns(route):
     assert (await running).complete
 
 
+@on("put: shell")
+async def test_a_shell_that_reads_a_feed_itself_ends_before_running_any(route, monkeypatch):
+    monkeypatch.setattr("slurmtui.remote.shell.to_fed_shell", lambda *_: b"true")
+    sign = route.target / "ran"
+    with pytest.raises(ConnectionLost):
+        await route.cluster.host.stream(
+            Command(("cat",)), discard, Lane.TRANSFER, Feed.of(f'touch "{sign}"; exit\n'.encode())
+        )
+    assert not sign.exists()
+
+
 @on("put: shell", "put: no sftp")
 async def test_data_that_a_command_does_not_take_is_never_run(route, sandbox):
     host, sign = route.cluster.host, route.target / "ran"

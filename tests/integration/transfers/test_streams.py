@@ -54,7 +54,7 @@ def at_once(monkeypatch):
 
 @asynccontextmanager
 async def limited_to(sessions, sandbox, laptop, **settings):
-    if (name := f"sessions-{sessions}") not in sandbox.servers:
+    if (name := f"streams-{sessions}") not in sandbox.servers:
         sandbox.add_server(name, f"MaxSessions {sessions}")
     sandbox.add_alias(name, sandbox.servers[name])
     async with open_route("put: shell", sandbox, laptop, host=name, **settings) as route:
@@ -154,16 +154,16 @@ async def test_a_cut_link_leaves_a_beginning_of_the_file_to_resume(sandbox, lapt
 @on("put: shell")
 async def test_nothing_more_is_queued_while_the_network_takes_no_more(route):
     route.write("big", bytes(SIZE))
-    connection, transfer = route.cluster.host._transport._connection.patched, route.transfer()
+    writable, transfer = route.cluster.host._transport._connection.patched.writable, route.transfer()
     # Only the flag, so that commands still pass, as they do on a link that is merely slow.
-    connection.resume_writing = lambda: None
-    running = asyncio.create_task(in_mid_copy(transfer, connection.writable.clear, 0).run())
+    writable.set = lambda: None
+    running = asyncio.create_task(in_mid_copy(transfer, writable.clear, 0).run())
     await eventually(route.partials)
     for _ in range(5):
         await route.cluster.host.run(Command(("true",)), Lane.POLL)
     assert transfer.report.copied_bytes == 0
-    del connection.resume_writing
-    connection.resume_writing()
+    del writable.set
+    writable.set()
     assert (await running).complete
 
 
