@@ -112,6 +112,19 @@ def ssh(config, *arguments, code=0, **options):
     return result
 
 
+@contextmanager
+def connected(config, command, *options):
+    """Yields an ssh into the host `job`, once its command has begun."""
+    argv = ["ssh", "-F", config, *options, "job", f"echo up; {command}"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(argv, start_new_session=True, **pipes) as process:
+        try:
+            assert process.stdout.readline() == b"up\n", process.stderr.read()
+            yield process
+        finally:
+            process.kill()
+
+
 def recorder(folder, name):
     """Returns a PATH that begins with a program of this name, and the file that gets its arguments."""
     program, record = folder / "recorders" / name, folder / f"{name}.arguments"

@@ -1,5 +1,6 @@
 """The entry in an ssh config that leads into a job, and the line by which the user's config includes ours."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from slurmtui.base.text import decode, encode
 from slurmtui.config.hosts import JOB_KEY_ALIAS
 from slurmtui.config.paths import state_folder
 from slurmtui.errors import ActionFailed
+from slurmtui.remote.sharing.sockets import FOLDER_VARIABLE
 from slurmtui.services.attach.node import JobNode
 from slurmtui.services.workspace import Workspace
 from slurmtui.store.ssh_files import SshFiles
@@ -29,9 +31,12 @@ def ssh_entry(workspace: Workspace, job_node: JobNode, host: str) -> str:
     """Returns the lines that make `host` lead to this node of this job, and to no later job with its id."""
     ssh_files, job = ssh_files_of(workspace), job_node.job
     submitted = job.first_submit or job.submit
+    variables = [f"XDG_STATE_HOME={ssh_files.state_folder.parent}"]
+    if sockets := os.environ.get(FOLDER_VARIABLE):
+        variables.append(f"{FOLDER_VARIABLE}={os.path.abspath(sockets)}")
     # An editor starts ssh in any folder, with another environment. -P keeps that folder's modules out.
     proxy = [
-        *("env", f"XDG_STATE_HOME={ssh_files.state_folder.parent}", sys.executable, "-P", "-m", "slurmtui"),
+        *("env", *variables, sys.executable, "-P", "-m", "slurmtui"),
         *([f"--config={workspace.config_path}"] if workspace.config_path.exists() else []),
         *("proxy", f"--node={job_node.node}"),
         *([f"--submitted={submitted}"] if submitted else []),

@@ -40,8 +40,8 @@ ChallengeResponseAuthentication no
 PermitUserEnvironment yes
 StrictModes no
 PrintMotd no
-ClientAliveInterval 30
-ClientAliveCountMax 4
+ClientAliveInterval 15
+ClientAliveCountMax 3
 AcceptEnv LANG LC_*
 Subsystem sftp internal-sftp
 END

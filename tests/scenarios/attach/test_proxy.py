@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -18,6 +17,7 @@ from tests.sandbox import wait_until
 from tests.support.driver import eventually
 from tests.support.inside import (
     command_lines,
+    connected,
     fetch,
     recorder,
     running,
@@ -33,19 +33,6 @@ from tests.support.terminal import Terminal
 
 long = pytest.mark.long
 AWKWARD = """a "b" 100%d 'c' #e $HOME \\f!* é"""
-
-
-@contextmanager
-def connected(config, command, *options):
-    """Yields an ssh whose command has begun."""
-    argv = ["ssh", "-F", config, *options, "job", f"echo up; {command}"]
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(argv, start_new_session=True, **pipes) as process:
-        try:
-            assert process.stdout.readline() == b"up\n", process.stderr.read()
-            yield process
-        finally:
-            process.kill()
 
 
 def leftovers(user):
