@@ -17,6 +17,7 @@ from benchmarks.parts import (
     ranking,
     reconnect,
     resubmit,
+    shared_login,
     soak,
     start,
     transfers,
@@ -27,6 +28,7 @@ from tests.sandbox import Sandbox, SandboxError
 
 PARTS = {
     "start": start,
+    "shared": shared_login,
     "keys": keys,
     "filter": filter_sort,
     "memory": memory,

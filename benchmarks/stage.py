@@ -104,8 +104,8 @@ class Stage:
     def empty_app(self):
         return _terminal([sys.executable, Path(__file__).with_name("empty_app.py")], self.new_folder())
 
-    def lazyslurm(self, account):
-        home = self.new_folder()
+    def lazyslurm(self, account, home=None):
+        home = home or self.new_folder()
         # It has no option for an ssh_config, and ssh does not look for one in $HOME.
         ssh = shlex.join([shutil.which("ssh", path=PATH), "-F", str(self.sandbox.ssh_config)])
         (home / "ssh").write_text(f'#!/bin/sh\nexec {ssh} "$@"\n')
@@ -132,5 +132,10 @@ def time_remembered_row(app):
     return seconds
 
 
+def environment(home):
+    """That of a user with this home folder, who shares logins with no other."""
+    return {**BASE_ENVIRONMENT, "HOME": home, "SLURMTUI_SOCKET_DIR": home / "sockets"}
+
+
 def _terminal(argv, home, **variables):
-    return Terminal(argv, {**BASE_ENVIRONMENT, **TERMINAL_VARIABLES, "HOME": home, **variables}, home)
+    return Terminal(argv, {**environment(home), **TERMINAL_VARIABLES, **variables}, home)

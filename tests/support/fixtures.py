@@ -11,6 +11,7 @@ from tests.support.laptop import Laptop  # noqa: E402
 pytest_plugins = [
     "tests.support.dealing",
     "tests.support.newcomer",
+    "tests.support.sharing",
     "tests.support.skipping",
     "tests.support.slurm_calls",
     "tests.support.gcp_site",

@@ -114,8 +114,9 @@ class MasterChannel:
         self._stdin.close()
 
     def resize(self, window: Window) -> None:
-        if self._master_pid and not self._stdin.closed:
+        if self._window and not self._stdin.closed:
             set_size(self._stdin.descriptor, window)
+        if self._master_pid and not self._stdin.closed:
             # As `ssh -S` does it: the protocol has no message for this.
             with suppress(OSError):
                 os.kill(self._master_pid, signal.SIGWINCH)
