@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
 from enum import Enum
+from weakref import WeakSet
 
 from slurmtui.errors import Unreachable
 from slurmtui.remote.command import Command, script
@@ -61,6 +62,7 @@ class ShellPool:
         """Each with the time at which it was added."""
         self._idle: list[Shell] = []
         self._waiting: deque[asyncio.Future[Shell]] = deque()
+        self._yielding: WeakSet[asyncio.Future[Shell]] = WeakSet()
         self._growing: asyncio.Task[None] | None = None
         self._server_limit = 0
         self._reserved = 0
@@ -75,7 +77,7 @@ class ShellPool:
     @asynccontextmanager
     async def borrow(self, lane: Lane) -> AsyncIterator[Shell]:
         async with self._lanes[lane]:
-            shell = await self._take()
+            shell = await self._take(yields=lane is Lane.WRITE)
             try:
                 yield shell
             finally:
@@ -184,12 +186,16 @@ class ShellPool:
         self._limit_met_at = float("-inf")
         self._fail_waiting(reason)
 
-    async def _take(self) -> Shell:
+    async def _take(self, *, yields: bool = False) -> Shell:
+        """Returns a shell. One who `yields` lets others go first, as an upload asks for many at once."""
         if self._idle:
             return self._idle.pop()
         # Served by whichever comes first: a shell that falls idle, or a new one.
         waiter: asyncio.Future[Shell] = asyncio.get_running_loop().create_future()
-        self._waiting.append(waiter)
+        ahead = sum(1 for each in self._waiting if yields or each not in self._yielding)
+        self._waiting.insert(ahead, waiter)
+        if yields:
+            self._yielding.add(waiter)
         self._grow()
         try:
             return await waiter

@@ -1,8 +1,7 @@
 """Writing through GNU dd, tar and mv."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from slurmtui.base.text import decode, encode
 from slurmtui.model.files import FileEntry
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.files import gnu_formats
+from slurmtui.remote.files.feeds import Staggered, held_back
 from slurmtui.remote.files.gnu_formats import ENTRY_FORMAT, parse_entries
 from slurmtui.remote.files.writing import (
     CUT_SHORT,
@@ -32,7 +32,6 @@ from slurmtui.remote.shell_pool import Lane
 
 # Far below the system's limit on the arguments of one program.
 _NAMES_AT_ONCE_BYTES = 100_000
-_SECONDS_BETWEEN_SIGNS_OF_LIFE = 5
 _NAMED_AS_GIVEN = ENTRY_FORMAT.replace("%P", "%p").replace("%C@", "0")
 
 _IN_FOLDER = 'cd -- "$1" || exit; shift\n'
@@ -131,6 +130,7 @@ class ShellWriter:
     def __init__(self, host: Host, execute: Execute) -> None:
         self._host = host
         self._execute = execute
+        self._feeds = Staggered()
         self._writing: dict[tuple[str, int], asyncio.Event] = {}
         """An event for the end of each running write, by its partial and the offset that it will reach."""
 
@@ -169,7 +169,7 @@ class ShellWriter:
     async def write(self, partial: str, offset: int, feed: Feed, mode: int) -> None:
         argv, end = script("write-file", _WRITE, partial, offset), (partial, offset + feed.size)
         if earlier := self._writing.get((partial, offset)):
-            feed = Feed(feed.size + 1, _held_back(feed, earlier))
+            feed = held_back(feed, earlier)
             argv = script("write-file", _WRITE_LATER, partial, offset, feed.size)
         ended = self._writing[end] = asyncio.Event()
         try:
@@ -242,7 +242,8 @@ class ShellWriter:
         async def collect(data: bytes) -> None:
             output.extend(data)
 
-        return replace(await self._execute(command, Lane.WRITE, collect, feed), stdout=bytes(output))
+        with self._feeds.in_turn(feed) as staggered:
+            return replace(await self._execute(command, Lane.WRITE, collect, staggered), stdout=bytes(output))
 
     async def _checked(self, path: str, running: Awaitable[Result]) -> Result:
         if (result := await running).status != 0:
@@ -261,24 +262,6 @@ async def _in_groups(names: Sequence[str], action: Callable[[list[str]], Awaitab
             outputs.append(await action(group))
             group, size = [], 0
     return b"".join(outputs)
-
-
-async def _held_back(feed: Feed, until: asyncio.Event) -> AsyncIterator[bytes]:
-    """Yields the input for `_WRITE_LATER`, whose last byte follows only once the event is set."""
-    yield b"\n"
-    left = feed.size
-    async for data in feed.pieces:
-        if left := left - len(data):
-            yield data
-            continue
-        yield data[:-1]
-        while not until.is_set():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_SECONDS_BETWEEN_SIGNS_OF_LIFE):
-                    await until.wait()
-            # Waiting is not silence. The write that it waits for has a timeout of its own.
-            yield b""
-        yield data[-1:]
 
 
 def _in_stage(name: str, stage: str) -> str:

@@ -189,8 +189,9 @@ class PatchedConnection(SSHClientConnection):
         super().pause_writing()
 
     def resume_writing(self) -> None:
-        self.writable.set()
+        # In this order, so that what asyncssh has held back goes first, and may pause it again.
         super().resume_writing()
+        self.writable.set()
 
     def connection_lost(self, exc: Exception | None = None) -> None:
         """Delays the close during the handshake, so that what has arrived is read first.

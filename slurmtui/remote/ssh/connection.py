@@ -66,7 +66,7 @@ class SshChannel(asyncssh.SSHClientSession[bytes]):
         if not self.ended:
             await self._writable.wait()
         # On a slow link, a poll would otherwise queue behind the whole window of every upload's channel.
-        if not self.ended:
+        while not self.ended and not self._link_writable.is_set():
             await self._link_writable.wait()
 
     async def read(self) -> bytes:

@@ -95,6 +95,22 @@ async def test_under_a_low_limit_it_leaves_a_session_to_polls_or_takes_turns(
         assert ((await route.copy()).copied, max(at_once)) == (1, max(1, sessions - 1))
 
 
+@on("put: one session")
+async def test_a_poll_goes_ahead_of_the_writes_that_wait_for_a_shell(route):
+    host, order = route.cluster.host, []
+
+    async def run(lane):
+        await host.run(Command(("true",)), lane)
+        order.append(lane)
+
+    async with host._pool.borrow(Lane.ACTION):
+        lanes = [Lane.WRITE, Lane.WRITE, Lane.POLL, Lane.LOG]
+        running = asyncio.gather(*map(run, lanes))
+        await eventually(lambda: len(host._pool._waiting) == len(lanes))
+    await running
+    assert order == [Lane.POLL, Lane.LOG, Lane.WRITE, Lane.WRITE]
+
+
 @on("put: shell")
 async def test_the_further_shells_are_closed_afterwards(route):
     route.write("big", bytes(SIZE))
@@ -112,6 +128,7 @@ async def test_a_write_never_passes_the_one_before_it(route, is_cut_short):
     await writer.write(str(partial), 0, Feed.of(b"a"), 0o600)
 
     async def stalling():
+        yield b"b" * BIG
         await may_go_on.wait()
         if is_cut_short:
             raise KeyError
@@ -122,16 +139,22 @@ async def test_a_write_never_passes_the_one_before_it(route, is_cut_short):
         is_sent.set()
         yield b"d"
 
-    first = asyncio.create_task(writer.write(str(partial), 1, Feed(1, stalling()), 0o600))
-    second = asyncio.create_task(writer.write(str(partial), 2, Feed(BIG + 1, more_than_a_window()), 0o600))
+    first = asyncio.create_task(writer.write(str(partial), 1, Feed(BIG + 1, stalling()), 0o600))
+    second = asyncio.create_task(
+        writer.write(str(partial), BIG + 2, Feed(BIG + 1, more_than_a_window()), 0o600)
+    )
     await is_sent.wait()
-    assert partial.read_bytes() == b"a"
+    assert b"c" not in partial.read_bytes()
     may_go_on.set()
     outcome = (await asyncio.gather(first, second, return_exceptions=True))[1]
     if is_cut_short:
-        assert (type(outcome), outcome.detail, partial.read_bytes()) == (ActionFailed, CUT_SHORT, b"a")
+        assert (type(outcome), outcome.detail, b"c" in partial.read_bytes()) == (
+            ActionFailed,
+            CUT_SHORT,
+            False,
+        )
     else:
-        assert (outcome, partial.read_bytes()) == (None, b"ab" + b"c" * BIG + b"d")
+        assert (outcome, partial.read_bytes()) == (None, b"a" + b"b" * (BIG + 1) + b"c" * BIG + b"d")
 
 
 @pytest.mark.parametrize("transport", ["asyncssh", "openssh"])
@@ -152,13 +175,14 @@ async def test_a_cut_link_leaves_a_beginning_of_the_file_to_resume(sandbox, lapt
 
 
 @on("put: shell")
-async def test_nothing_more_is_queued_while_the_network_takes_no_more(route):
-    route.write("big", bytes(SIZE))
+async def test_nothing_more_is_queued_while_the_network_takes_no_more(route, at_once):
+    for number in range(12):
+        route.write(str(number), bytes(1 << 20))
     writable, transfer = route.cluster.host._transport._connection.patched.writable, route.transfer()
     # Only the flag, so that commands still pass, as they do on a link that is merely slow.
     writable.set = lambda: None
     running = asyncio.create_task(in_mid_copy(transfer, writable.clear, 0).run())
-    await eventually(route.partials)
+    await eventually(lambda: len(at_once) == MOST_STREAMS)
     for _ in range(5):
         await route.cluster.host.run(Command(("true",)), Lane.POLL)
     assert transfer.report.copied_bytes == 0
