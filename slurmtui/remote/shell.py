@@ -23,6 +23,8 @@ from slurmtui.remote.transport import Channel
 Sink = Callable[[bytes], Awaitable[None]]
 
 STARTUP_TIMEOUT = 30
+_FRESH_FOR = 2
+"""The seconds for which the reply to a command that was sent ahead may be used."""
 _MAX_STDERR_BYTES = 1 << 16
 _FEED_CHUNK_BYTES = 1 << 18
 
@@ -100,6 +102,7 @@ class Shell:
         self._stderr = Frames(channel.read_errors)
         self.closed = False
         self.facts = HostFacts()
+        self._replied_at = 0.0
         self._sent_ahead: tuple[tuple[str, ...], tuple[bytes, bytes, bytes]] | None = None
 
     @classmethod
@@ -175,7 +178,8 @@ class Shell:
         `then` is sent right behind it, and so costs no round trip if it is the next to be run here.
         """
         ahead, self._sent_ahead = self._sent_ahead, None
-        begin, ready, end = ahead[1] if ahead and ahead[0] == command.argv else self._send(command, feed)
+        is_sent = ahead and ahead[0] == command.argv and time.monotonic() - self._replied_at < _FRESH_FOR
+        begin, ready, end = ahead[1] if ahead and is_sent else self._send(command, feed)
         if then and not feed:
             self._sent_ahead = then.argv, self._send(then, None)
         stderr = bytearray()
@@ -202,6 +206,7 @@ class Shell:
         except BaseException:
             self.close()
             raise
+        self._replied_at = time.monotonic()
         return Result(int(status), b"", bytes(stderr))
 
     def _send(self, command: Command, feed: Feed | None) -> tuple[bytes, bytes, bytes]:

@@ -313,6 +313,7 @@ class Cluster:
         return [self.host, *([self._other_files.host] if self._other_files else [])]
 
     async def list_jobs(self) -> Listing:
+        await self.runs.records.prefetch()
         listing = await self.scheduler.list_jobs()
         return Listing(await self.runs.with_runs(listing.jobs, may_ask=False), listing.notes)
 

@@ -9,9 +9,11 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from textual._compositor import LayoutUpdate
 from textual._styles_cache import StylesCache
 from textual.app import App
 from textual.drivers.linux_driver import LinuxDriver
+from textual.geometry import Region
 from textual.notifications import Notification
 from textual.screen import ModalScreen
 from textual.widget import Widget
@@ -142,8 +144,18 @@ def act_and_paint(widget: Widget, action: str) -> None:
     """Runs an action of the widget's, and paints the result without waiting for the next frame."""
     with widget._context():
         getattr(widget, f"action_{action}")()
-    widget.screen._dirty_widgets.add(widget)
-    widget.screen._on_timer_update()
+    screen, app = widget.screen, widget.app
+    may_be_covered = app._notifications or app._batch_count or screen is not app.screen
+    if may_be_covered or screen._layout_required or any(widget.gutter) or not widget.region:
+        screen._dirty_widgets.add(widget)
+        screen._on_timer_update()
+    # Otherwise the compositor's visit to every other widget is wasted.
+    elif regions := widget._exchange_repaint_regions():
+        visible = widget.scrollable_content_region.intersection(screen.find_widget(widget).clip)
+        origin = widget.region.offset
+        area = Region.from_union(list(regions)).translate(origin).intersection(visible)
+        lines = widget.render_lines(area.translate(-origin))
+        app._display(screen, LayoutUpdate([[line] for line in lines], area))
 
 
 def unlimited_plot() -> "Plot":

@@ -26,11 +26,11 @@ SOURCES = {
 }
 OTHER_MODULES = sorted(name for name, path in SOURCES.items() if path.name != "compat.py")
 TEXTUAL = {
-    App: "_close_messages_no_wait _driver _exception _exit_renderables _fatal_error _notifications "
-    "_print_error_renderables _refresh_notifications _unnotify",
+    App: "_batch_count _close_messages_no_wait _display _driver _exception _exit_renderables "
+    "_fatal_error _notifications _print_error_renderables _refresh_notifications _unnotify",
     LinuxDriver: "_file _must_signal_resume _sigcont_application",
-    Screen: "_dirty_widgets _message_loop_exit _on_timer_update",
-    Widget: "_bindings _context",
+    Screen: "_dirty_widgets _layout_required _message_loop_exit _on_timer_update",
+    Widget: "_bindings _context _exchange_repaint_regions",
     ToastRack: "_toast_id",
     StylesCache: "get_inner_outer",
     Plot: "_limit_size",

@@ -1,8 +1,8 @@
 """The line where the filter is typed."""
 
+from functools import cached_property
 from typing import ClassVar
 
-from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.message import Message
@@ -40,19 +40,24 @@ class FilterBar(Horizontal):
         self._note_of = note_of
         self.filter = JobFilter()
         self.preset = "all"
-        self._entry = Input(
-            placeholder="such as: state:failed cluster:alpha gpu lr-", compact=True, max_length=2000
-        )
-        self._entry.cursor_blink = False
-        self._error = Static()
         self._last_valid_text = ""
 
-    def compose(self) -> ComposeResult:
-        yield Static(line("/", "accent", bold=True))
-        yield self._entry
-        yield self._error
+    @cached_property
+    def _entry(self) -> Input:
+        entry = Input(
+            placeholder="such as: state:failed cluster:alpha gpu lr-", compact=True, max_length=2000
+        )
+        entry.cursor_blink = False
+        return entry
+
+    @cached_property
+    def _error(self) -> Static:
+        return Static()
 
     def open(self) -> None:
+        # Not at the start, where an input's styles would hold up the first rows.
+        if not self.children:
+            self.mount(Static(line("/", "accent", bold=True)), self._entry, self._error)
         self.display = True
         self.screen.set_focus(self._entry)
 

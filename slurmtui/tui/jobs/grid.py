@@ -13,6 +13,7 @@ from slurmtui.services.jobs.run_row import RunRow
 from slurmtui.services.jobs.table import JobTable
 from slurmtui.tui.jobs.columns import Cells
 from slurmtui.tui.keys import bindings
+from slurmtui.tui.theme import Cell
 from slurmtui.tui.toasts import toast
 from slurmtui.tui.widgets.grid import Grid
 
@@ -35,6 +36,8 @@ class JobGrid(Grid[Job]):
         self.table = table
         self.switched_columns: Mapping[str, bool] = {}
         self._cells = Cells(self.table)
+        self._formatted: dict[int, tuple[Cell, ...]] = {}
+        """The cells by row, as of the last change or tick, so that scrolling formats only the new rows."""
         self._on_run = False
         self._awaited: tuple[str, str, str] | None = None
         self._stays_at_top = True
@@ -72,6 +75,7 @@ class JobGrid(Grid[Job]):
         if self.current and table.rows is not self.rows:
             found = table.index_of(self.current, self._on_run)
             index = index if found is None else found
+        self._formatted.clear()
         self._sized_for = blocks = self._blocks_in_view(len(table.rows))
         sample = table.rows[:_BLOCK] + table.rows[blocks.start : blocks.stop]
         self.show_at(table.rows, self._cells.columns(sample, self.switched_columns, table.sort), index)
@@ -135,6 +139,18 @@ class JobGrid(Grid[Job]):
 
     def cursor_placed(self) -> None:
         self._on_run = bool(self.current and self.table.run_at(self.current))
+
+    def cells_at(self, index: int) -> tuple[Cell, ...]:
+        if (cells := self._formatted.get(index)) is None:
+            cells = self._formatted[index] = super().cells_at(index)
+        return cells
+
+    def repaint_what_changed(self) -> None:
+        self._formatted.clear()
+        super().repaint_what_changed()
+
+    def on_resize(self) -> None:
+        self._formatted.clear()
 
     def margin_text(self, row: Job) -> str:
         return self._cells.margin(row)

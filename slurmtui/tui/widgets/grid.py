@@ -210,9 +210,12 @@ class Grid(LineView, Generic[Row]):
     def _content(self, index: int) -> tuple[str, tuple[Cell, ...]] | None:
         if index >= len(self.rows):
             return None
+        margin = ("▌" if index == self.cursor else " ") + self.margin_text(self.rows[index])
+        return margin, self.cells_at(index)
+
+    def cells_at(self, index: int) -> tuple[Cell, ...]:
         row = self.rows[index]
-        margin = ("▌" if index == self.cursor else " ") + self.margin_text(row)
-        return margin, tuple(
+        return tuple(
             column.cell_within(row, size) if column.cell_within else column.cell(row)
             for column, size in self._fitted_columns()
         )
