@@ -37,9 +37,9 @@ class Timings(NamedTuple):
     """How long the holder of a shared login may take to answer."""
     look_for_holder: float = 2
     """The interval at which a cluster that needs a login looks for a shared one."""
-    last_borrower: float = 30
+    last_borrower: float = 4
     """How long a holder that cannot go to the background waits for its borrowers, when it closes."""
-    shared_session: float = 30
+    shared_session: float = 20
     """How long to wait for other processes to free a session."""
     refused_key: float = 900
     """The wait before retrying a files host that refused the key. It is long enough to get nobody banned."""

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import select
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -82,3 +83,12 @@ def lock_file(file: BinaryIO | int, *, wait: bool = False, byte: int | None = No
             raise BlockingIOError(errno.EAGAIN, "another process has locked it") from None
         return False
     return True
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    """Blocks until all is written. It takes no lock, so a thread that is stuck here holds up no exit."""
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])

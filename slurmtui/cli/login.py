@@ -66,7 +66,7 @@ def logout() -> None:
     from slurmtui.services.logins import log_out
 
     async def work(workspace: "Workspace") -> int:
-        logins = await log_out([cluster.name for cluster in workspace.clusters if invocation().picked])
+        logins = await log_out(workspace.clusters if invocation().picked else ())
         for found in logins:
             if found.status and found.status.in_background:
                 print_data(f"{', '.join(found.status.clusters)}: logged out")

@@ -1,10 +1,12 @@
 """The `logs` command."""
 
+import asyncio
 import sys
 from typing import TYPE_CHECKING, Self
 
 import click
 
+from slurmtui.base.files import write_all
 from slurmtui.base.text import printable
 from slurmtui.cli.invocation import cluster_option, run
 from slurmtui.cli.output import print_bytes, print_notes, warn
@@ -25,16 +27,23 @@ class LogPrinter:
 
     def __init__(self, job_id: str) -> None:
         self._headings = Headings(job_id)
+        self._unwritten = b""
         self._tokenizer = Tokenizer() if sys.stdout.isatty() else None
 
     def write(self, job: Job, data: bytes) -> None:
         if not data:
             return
         if heading := self._headings.before(job, data):
-            print_bytes(heading)
-        print_bytes(
+            self._unwritten += heading
+        self._unwritten += (
             replace_invalid_bytes("".join(self._tokenizer.feed(data))).encode() if self._tokenizer else data
         )
+
+    async def drain(self) -> None:
+        # In a thread: behind `less`, this process must still serve those who share its login.
+        data, self._unwritten = self._unwritten, b""
+        if data:
+            await asyncio.to_thread(write_all, sys.stdout.fileno(), data)
 
     def warn(self, text: str) -> None:
         warn(printable(text))

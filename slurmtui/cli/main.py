@@ -4,6 +4,7 @@ import gc
 import os
 import re
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 import click
@@ -65,6 +66,11 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
             finally:
                 sys.stdout.flush()
+        except KeyboardInterrupt:
+            # Click would write this too, and fail on a terminal that has closed.
+            with suppress(OSError):
+                click.echo(err=True)
+            return INTERRUPTED
         except OSError as error:
             # Python would complain again as it flushes stdout on the way out.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -115,7 +121,8 @@ def main() -> None:
     try:
         code = slurmtui.main(prog_name="slurmtui", standalone_mode=False)
     except SlurmtuiError as error:
-        print_error(error)
+        with suppress(OSError):
+            print_error(error)
         code = error.exit_code
     except click.ClickException as error:
         error.show()
@@ -125,7 +132,8 @@ def main() -> None:
     except Exception as error:
         from slurmtui.services.crash import report_crash
 
-        print_error(report_crash(error))
+        with suppress(OSError):
+            print_error(report_crash(error))
         code = 1
     # Or Python would look through every object for garbage on its way out.
     gc.freeze()

@@ -15,7 +15,7 @@ from slurmtui.model.command_log import CommandLog
 from slurmtui.remote.command import Command, Result, script
 from slurmtui.remote.reconnect import LoginPolicy
 from slurmtui.remote.shell import Feed, Shell, ShellEnded, Sink, Startup
-from slurmtui.remote.shell_pool import Lane, ShellPool
+from slurmtui.remote.shell_pool import Lane, SessionsInUse, ShellPool
 from slurmtui.remote.transport import Channel, Stream, Transport, Window, connection_lost_error, not_connected
 
 _CANCEL_GRACE_SECONDS = 2
@@ -102,7 +102,13 @@ class Host:
             if not self.connected:
                 await self.login_policy.log_in(self._log_in, self.borrow)
             if self._account is None:
-                self._account = await self._find_account()
+                try:
+                    self._account = await self._find_account()
+                except SessionsInUse:
+                    if not (self.shared and await self.shared.leave_holder()):
+                        raise
+                    await self.login_policy.log_in(self._log_in)
+                    self._account = await self._find_account()
             if self._transport.needs_traffic and (self._traffic is None or self._traffic.done()):
                 self._traffic = asyncio.create_task(self._make_traffic(), name="keep a connection busy")
             self._became_connected.set()

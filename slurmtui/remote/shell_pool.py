@@ -27,6 +27,10 @@ _NEED_LASTS = 1.2
 _PAUSE_AFTER_TURN = 0.6
 
 
+class SessionsInUse(Unreachable):
+    """Other processes keep every session that a shared login is allowed."""
+
+
 class Lane(Enum):
     """A kind of work, with its own limit on the shells that it may use at once."""
 
@@ -271,18 +275,20 @@ class ShellPool:
     async def _after_refusal(self, waited: float) -> Unreachable | None:
         """Pauses or notes the server's limit, or else returns the error to give up with."""
         now, is_shared = time.monotonic(), self._ask_others(min(self.size, 1))
-        if (now - self._closed_one_at if self._shells else waited) < _SESSION_FREED_WITHIN:
+        if is_shared and not self._shells:
+            if waited > timings().shared_session:
+                return SessionsInUse(
+                    "All the SSH sessions of the shared login are in use",
+                    hint="End the shell, editor or stopped command that another slurmtui has there.",
+                )
+            # sshd logs each refusal.
+            await asyncio.sleep(min(_PAUSE_AFTER_REFUSAL + waited / 2, _LONGEST_PAUSE))
+        elif (now - self._closed_one_at if self._shells else waited) < _SESSION_FREED_WITHIN:
             await asyncio.sleep(_PAUSE_AFTER_REFUSAL)
         elif self._shells:
             self._server_limit, self._limit_met_at = self.size, now
-        elif not is_shared:
-            return Unreachable("The server refuses to run commands", hint="Check that `ssh HOST true` works.")
-        elif waited < timings().shared_session:
-            # sshd logs each refusal.
-            await asyncio.sleep(min(waited / 10, _LONGEST_PAUSE))
         else:
-            hint = "Close a shell, an editor or a forward that another slurmtui has open there."
-            return Unreachable("All the SSH sessions of the shared login are in use", hint=hint)
+            return Unreachable("The server refuses to run commands", hint="Check that `ssh HOST true` works.")
         return None
 
     def _fail_waiting(self, reason: Exception) -> None:

@@ -74,6 +74,8 @@ class SshConnection(Protocol):
     """A connection to one host, logged in."""
 
     needs_traffic: bool
+    is_unused: bool
+    """Set while it is only kept for later, and so need not be probed often."""
 
     @property
     def alive(self) -> bool: ...

@@ -302,14 +302,14 @@ class Cluster:
         await self.connect()
         if self._other_files:
             await self._other_files.prepare()
-        return self._hosts
+        return self.hosts
 
     async def borrow_logins(self) -> None:
         """Connects to those of its hosts to which another slurmtui is logged in."""
-        await asyncio.gather(*(host.borrow() for host in self._hosts))
+        await asyncio.gather(*(host.borrow() for host in self.hosts))
 
     @property
-    def _hosts(self) -> list[Host]:
+    def hosts(self) -> list[Host]:
         return [self.host, *([self._other_files.host] if self._other_files else [])]
 
     async def list_jobs(self) -> Listing:

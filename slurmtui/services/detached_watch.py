@@ -16,8 +16,9 @@ from slurmtui.base import background
 from slurmtui.base.text import decode, printable_lines
 from slurmtui.base.versioned_json import from_json, to_json
 from slurmtui.config.paths import state_folder
-from slurmtui.errors import ActionFailed, SlurmtuiError, Unreachable
+from slurmtui.errors import ActionFailed, LoginNeeded, SlurmtuiError, Unreachable
 from slurmtui.remote.sharing import sockets
+from slurmtui.services.cluster import Cluster
 from slurmtui.services.logins import use_lasting_logins
 from slurmtui.services.workspace import Workspace
 
@@ -73,7 +74,7 @@ async def start_watcher(workspace: Workspace, picked: Sequence[str]) -> tuple[Wa
     wanted = _watcher_of(workspace)
     if not (running := await find_watcher()):
         use_lasting_logins(workspace)
-        for cluster in workspace.require_clusters():
+        for cluster in (cluster for cluster in workspace.require_clusters() if cluster.config.share_login):
             try:
                 await cluster.connect_all()
             except Unreachable as error:
@@ -133,6 +134,9 @@ async def as_the_watcher(workspace: Workspace) -> AsyncIterator[Callable[[str], 
         use_lasting_logins(workspace)
         # Only what its starter has logged in to. The polls report the rest.
         await asyncio.gather(*(cluster.borrow_logins() for cluster in workspace.clusters))
+        for cluster in workspace.clusters:
+            if not cluster.config.share_login:
+                await _connect_alone(cluster)
         background.detach()
         try:
             yield log
@@ -145,6 +149,15 @@ async def as_the_watcher(workspace: Workspace) -> AsyncIterator[Callable[[str], 
         with suppress(OSError):
             os.unlink(path)
         server.close()
+
+
+async def _connect_alone(cluster: Cluster) -> None:
+    try:
+        with suppress(Unreachable):
+            await cluster.connect()
+    except LoginNeeded as error:
+        error.hint = "A watcher in the background asks nothing, so this needs share_login = true."
+        raise
 
 
 def _open_log(path: Path) -> Callable[[str], None]:

@@ -62,14 +62,15 @@ async def shared_logins() -> list[Login]:
     return sorted((login for login in await asyncio.gather(*asked) if login), key=str)
 
 
-async def log_out(clusters: Collection[str]) -> list[Login]:
+async def log_out(clusters: Collection[Cluster]) -> list[Login]:
     """Ends the background logins to these clusters, or all. Returns them, and those that are still held."""
+    names = {host.name for cluster in clusters for host in cluster.hosts}
 
     async def end(login: Login) -> Login | None:
         if not login.status:
             return login
-        names = {name.partition("'s files host")[0] for name in login.status.clusters}
-        return await _ask(login.path, Request.LOG_OUT) if not clusters or names & set(clusters) else None
+        is_meant = not names or not names.isdisjoint(login.status.clusters)
+        return await _ask(login.path, Request.LOG_OUT) if is_meant else None
 
     return [login for login in await asyncio.gather(*map(end, await shared_logins())) if login]
 

@@ -160,6 +160,9 @@ class _Collected:
     def write(self, job, data):
         self.data += data
 
+    async def drain(self):
+        pass
+
     def warn(self, text):
         pass
 

@@ -8,7 +8,6 @@ import socket
 import tty
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from typing import Protocol
 from weakref import WeakSet
 
@@ -23,6 +22,8 @@ _KILLED = 255
 
 _QUIET_SECONDS_BEFORE_PROBE = 6.0
 _SECONDS_TO_ANSWER_PROBE = 7.0
+# sshd logs each probe, but a router forgets a connection that is silent for some minutes.
+_QUIET_SECONDS_WHILE_UNUSED = 180
 # The user's master may have no keepalive, and ServerAliveInterval on ours would also cut short the wait
 # for a push to a phone. A subsystem that does not exist makes the server answer, and runs nothing.
 _PROBE = "slurmtui-keepalive"
@@ -58,7 +59,6 @@ class MasterChannel:
     async def start(self, request: str, *, subsystem: bool) -> None:
         """Starts a command line or a subsystem. Raises ChannelRefused or MasterGone."""
         hop = self._master.hop
-        sent = [name for name in os.environ if any(fnmatchcase(name, wanted) for wanted in hop.send_env)]
         with self._handing_over():
             await self._client.greet(self._master.path)
             if self._window:
@@ -69,7 +69,7 @@ class MasterChannel:
                 subsystem=subsystem,
                 terminal_type=self._window.kind if self._window else None,
                 forward_agent=bool(hop.forwarded_agent),
-                environment=[f"{name}={os.environ[name]}" for name in sent],
+                environment=[f"{name}={value}" for name, value in hop.sent_variables().items()],
             )
             if self._window:
                 # Only now, or the far terminal would be raw too.
@@ -142,6 +142,7 @@ class Master:
     """A connection that an `ssh` master holds, used through its control socket."""
 
     needs_traffic = True
+    is_unused = False
     internal_error = None
 
     def __init__(self, hop: Hop, path: str, jump: "Master | None" = None) -> None:
@@ -252,8 +253,9 @@ class Master:
 
     async def _probe_until_frozen(self) -> None:
         while self.alive:
-            if (pause := self._last_activity + _QUIET_SECONDS_BEFORE_PROBE - self._now()) > 0:
-                await asyncio.sleep(pause)
+            quiet = _QUIET_SECONDS_WHILE_UNUSED if self.is_unused else _QUIET_SECONDS_BEFORE_PROBE
+            if (pause := self._last_activity + quiet - self._now()) > 0:
+                await asyncio.sleep(min(pause, _QUIET_SECONDS_BEFORE_PROBE))
                 continue
             try:
                 async with asyncio.timeout(_SECONDS_TO_ANSWER_PROBE) as self._probe_timeout:

@@ -52,6 +52,10 @@ class Status(Struct, frozen=True, kw_only=True):
     in_background: bool = False
     needed_user: bool = False
     """Whether the login took a password, a code or an approval."""
+    needs_traffic: bool = False
+
+    def lends(self, *, must_stay: bool) -> bool:
+        return self.state == "ready" and (self.can_stay or not must_stay)
 
 
 async def ask(client: MuxClient, *request: int | str) -> Status:
@@ -75,7 +79,6 @@ async def greet(client: MuxClient, path: str) -> None:
 class Borrowed(Master):
     """The connection of a holder, which itself keeps it alive and notices a frozen link."""
 
-    needs_traffic = False
     status: Status
 
     def __init__(self, hop: Hop, path: str, on_need: Callable[[int], None]) -> None:
@@ -90,6 +93,7 @@ class Borrowed(Master):
         while self.status.state == "logging in":
             on_wait(self.status)
             self.status = await ask(self._lifeline)
+        self.needs_traffic = self.status.needs_traffic
         self.found_unreachable = self.status.state == "unreachable"
 
     async def round_trip(self) -> None:
@@ -133,7 +137,7 @@ async def first_ready(
     async def join(candidate: Borrowed) -> Borrowed | None:
         with suppress(MasterGone, TimeoutError):
             await candidate.join(cluster, on_wait)
-            if candidate.status.state == "ready" and (candidate.status.can_stay or not must_stay):
+            if candidate.status.lends(must_stay=must_stay):
                 return candidate
         return None
 

@@ -73,7 +73,9 @@ class Holder:
     ) -> None:
         """Starts to lend the connection. `release` is called when it no longer does."""
         self._connection, self._release = connection, release
-        self.status = replace(self.status, state="ready", needed_user=needed_user)
+        self.status = replace(
+            self.status, state="ready", needed_user=needed_user, needs_traffic=connection.needs_traffic
+        )
         self._logged_in.set()
         self._helpers.append(lost := asyncio.ensure_future(connection.wait_closed()))
         lost.add_done_callback(lambda _: self.end())
@@ -131,7 +133,10 @@ class Holder:
     def _time_disuse(self) -> None:
         if self._unused:
             self._unused.cancel()
-        if self._owner_has_left and not self._borrowers and not self._ended.is_set():
+        is_unused = self._owner_has_left and not self._borrowers
+        if self._logged_in.is_set():
+            self._connection.is_unused = is_unused
+        if is_unused and not self._ended.is_set():
             self._unused = asyncio.get_running_loop().call_later(self.status.kept_for, self.end)
 
     async def _accept(self) -> None:
@@ -211,11 +216,11 @@ class Holder:
                 stack.enter_context(closing(Endpoint(await client.receive_descriptor())))
                 for _ in range(3 if message.kind == Kind.NEW_SESSION else 2)
             ]
-            # Its session may be the one that the spare shell lacked.
-            stack.callback(self.spare.replace)
             try:
                 if message.kind == Kind.NEW_SESSION:
                     channel, window = await self._open_session(message, streams)
+                    # Its session may be the one that the spare shell lacked.
+                    stack.callback(self.spare.replace)
                     stack.callback(channel.close)
                     client.send(Kind.SESSION_OPENED, request_id, 0)
                     await relay_session(client, streams, channel, window)

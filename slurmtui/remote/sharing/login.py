@@ -69,24 +69,24 @@ class SharedLogin:
         self._holder: Holder | None = None
         self._own_shells: tuple[Startup, ShellPool] | None = None
         self._key: str | None = None
-        self._passed_by: set[str] = set()
+        self._left: set[str] = set()
 
     def use_shells_of(self, startup: Startup, pool: ShellPool) -> None:
         self._own_shells = startup, pool
 
     async def borrow(self, route: Route, *, may_hold: bool = True) -> Borrowed | None:
         """Returns another process's connection. With none, others wait from now until `lend` or `fail`."""
-        self._key, self._passed_by = sockets.login_key(route, self._config), set()
+        self._key, passed_by = sockets.login_key(route, self._config), set[str]()
         self.borrowed, is_unreachable = None, False
         try:
             folder = sockets.socket_folder()
             while not self.borrowed:
                 async with sockets.locked(folder):
-                    if is_unreachable or not (paths := self._new_holders(folder)):
+                    if is_unreachable or not (paths := self._holders_in(folder) - passed_by):
                         if may_hold:
                             self._hold(folder, self._key, route)
                         return None
-                self._passed_by.update(paths)
+                passed_by |= paths
                 candidates = [Borrowed(route[-1], path, self._shed) for path in paths]
                 self.borrowed = await self._first_ready(candidates)
                 is_unreachable = any(other.found_unreachable for other in candidates)
@@ -95,19 +95,34 @@ class SharedLogin:
         return self.borrowed
 
     async def wait_for_holder(self) -> None:
-        """Returns once there is a holder that the last `borrow` did not try."""
+        """Returns once a holder says that it is logged in."""
         while True:
             await asyncio.sleep(timings().look_for_holder)
             with suppress(sockets.UnusableFolder):
-                if self._new_holders(sockets.socket_folder()):
-                    return
+                for path in self._holders_in(sockets.socket_folder()):
+                    with suppress(MasterGone, TimeoutError):
+                        if (await tell(path, Request.STATUS)).lends(must_stay=self._sharing.must_stay):
+                            return
+
+    async def leave_holder(self) -> bool:
+        """Stops borrowing from this holder for good. Returns whether it was."""
+        if self.borrowed:
+            self._left.add(self.borrowed.path)
+            await self.borrowed.close()
+        return self.borrowed is not None
 
     def lend(
-        self, connection: SshConnection, release: Callable[[], Awaitable[None]], *, needed_user: bool
+        self,
+        connection: SshConnection,
+        release: Callable[[], Awaitable[None]],
+        *,
+        needed_user: bool,
+        is_ours: bool,
     ) -> bool:
         """Lends the connection, and returns True if `release` will be called."""
         if not self._holder or self._holder.running.done():
             return False
+        self._holder.spare.is_allowed = is_ours
         self._holder.lend(connection, release, needed_user=needed_user)
         return True
 
@@ -139,18 +154,19 @@ class SharedLogin:
                 return
         elif self._holder and not self._holder.running.done():
             self._holder.keep(seconds)
-            if self._own_shells and (shell := await self._idle_shell(startup := self._own_shells[0])):
+            startup = self._own_shells[0] if self._own_shells and self._holder.spare.is_allowed else None
+            if startup and (shell := await self._idle_shell(startup)):
                 self._holder.taken_over.add(shell.channel)
                 self._holder.spare.put(startup, shell)
             return
         raise self._sharing.problem or ActionFailed(f"The login to {self._name} has ended", hint="Try again.")
 
-    def _new_holders(self, folder: str) -> list[str]:
+    def _holders_in(self, folder: str) -> set[str]:
         # Servers limit the sessions of a connection, so two clusters of one process never use the same,
         # unless it only logs in for others.
         own = {holder.path for holder in self._sharing.holders if not self._sharing.must_stay}
         paths = sockets.sockets_in(folder, self._key) if self._key else []
-        return [path for path in paths if path not in own and path not in self._passed_by]
+        return set(paths) - own - self._left
 
     def _hold(self, folder: str, key: str, route: Route) -> None:
         from slurmtui.remote.sharing.holder import Holder

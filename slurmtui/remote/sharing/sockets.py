@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import re
 import socket
 import stat
 from collections.abc import AsyncIterator
@@ -18,6 +19,7 @@ from slurmtui.remote.ssh.config import Route
 FOLDER_VARIABLE = "SLURMTUI_SOCKET_DIR"
 PROTOCOL = 1
 """Raise it when the messages change, or the shell that is lent, so that older holders are passed by."""
+_OF_THE_TERMINAL = re.compile("LANG|LC_|TERM|COLORTERM|NO_COLOR")
 _LOGIN = ".login"
 _TRIES_TO_LOCK = 100
 
@@ -41,7 +43,9 @@ def login_key(route: Route, config: ClusterConfig) -> str:
     """Returns the start of the socket names for this login."""
     # A cron job has no agent, and it is the one that most needs a login made earlier.
     hops = [replace(hop.without_alias(), agent=None, forwarded_agent=None) for hop in route]
-    return _hash((PROTOCOL, hops, config.ssh_config, config.transport), 24)
+    # Sessions get the holder's values, which can shape a job. Those of the terminal are sent by default.
+    sent = sorted(item for item in route[-1].sent_variables().items() if not _OF_THE_TERMINAL.match(item[0]))
+    return _hash((PROTOCOL, hops, sent, config.ssh_config, config.transport), 24)
 
 
 def socket_folder() -> str:

@@ -18,6 +18,8 @@ class SpareShell:
     """At most one idle shell, of the kind that was last asked for. It gives way to any other session."""
 
     def __init__(self, open_channel: Callable[[str], Awaitable[Channel]]) -> None:
+        self.is_allowed = True
+        """False on the user's own ControlMaster, whose `ssh` could not ask for the session back."""
         self._open_channel = open_channel
         self._startup: Startup | None = None
         self._shell: Shell | None = None
@@ -36,7 +38,7 @@ class SpareShell:
 
     def replace(self, startup: Startup | None = None) -> None:
         """Starts another in the background, unless there is one."""
-        if startup and startup != self._startup:
+        if self.is_allowed and startup and startup != self._startup:
             self.close()
             self._startup = startup
         if self._startup and not self._shell and (self._starting is None or self._starting.done()):

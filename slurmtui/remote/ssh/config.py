@@ -8,6 +8,7 @@ import pwd
 import re
 import socket
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from msgspec import Struct
@@ -92,6 +93,11 @@ class Hop(Struct, frozen=True, kw_only=True):
     def without_alias(self) -> "Hop":
         """Returns a copy that is equal for two aliases that mean the same login."""
         return replace(self, alias="", ssh_options=())
+
+    def sent_variables(self) -> dict[str, str]:
+        """Returns the environment variables that SendEnv names."""
+        names = (name for name in os.environ if any(fnmatchcase(name, wanted) for wanted in self.send_env))
+        return {name: os.environ[name] for name in names}
 
     @property
     def account(self) -> str:

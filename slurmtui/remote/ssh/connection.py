@@ -143,7 +143,7 @@ class SshChannel(asyncssh.SSHClientSession[bytes]):
 class Connection:
     """One asyncssh connection: direct, through a jump host, or through a ProxyCommand."""
 
-    needs_traffic = False
+    needs_traffic = is_unused = False
 
     def __init__(self, patched: PatchedConnection, jump: "Connection | None") -> None:
         self.patched = patched

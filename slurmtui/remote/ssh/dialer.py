@@ -305,13 +305,15 @@ class _SshTransport:
             route = await resolve_route(self._name, self._config)
             if not await self._borrow_shared(route, may_hold=True):
                 try:
-                    self._connection = await self._own_connection(route, may_ask, since)
+                    master = await self._borrow(route[-1]) if self._borrow else None
+                    logging_in = self._hold_only(master) if master else self._log_in(route, may_ask, since)
+                    self._connection = await logging_in
                 except BaseException as error:
                     if self.shared:
                         self.shared.fail(unreachable=isinstance(error, Unreachable))
                     raise
                 self._lender_needed_user = False
-                self._lend(route, self._connection)
+                self._lend(route, self._connection, is_ours=master is None)
             self._closed = asyncio.Event()
 
     async def borrow(self) -> bool:
@@ -334,16 +336,7 @@ class _SshTransport:
         await self._release(keep=[shared])
         return connection
 
-    async def _own_connection(self, route: Route, may_ask: bool, since: float) -> SshConnection | None:
-        if self._borrow and (master := await self._borrow(route[-1])):
-            return await self._hold_only(master)
-        if self._lender_needed_user and not may_ask:
-            # Merely starting such a login can ring a phone, or count as a failed try.
-            reason = f"{route[-1].account} requires a password, code or approval."
-            raise login_needed(reason).to_error(self._name)
-        return await self._log_in(route, may_ask, since)
-
-    def _lend(self, route: Route, connection: SshConnection | None) -> None:
+    def _lend(self, route: Route, connection: SshConnection | None, *, is_ours: bool) -> None:
         """Lets the holder use the connection and its jump hosts, also after this transport is closed."""
         held, holder = list(self._held), object()
 
@@ -352,11 +345,19 @@ class _SshTransport:
                 await shared.release(holder)
 
         needed_user = any(self._registry.needed_user.get(hop.without_alias()) for hop in route)
-        if connection and self.shared and self.shared.lend(connection, release, needed_user=needed_user):
+        if (
+            connection
+            and self.shared
+            and self.shared.lend(connection, release, needed_user=needed_user, is_ours=is_ours)
+        ):
             for shared in held:
                 shared.users.add(holder)
 
     async def _log_in(self, route: Route, may_ask: bool, since: float) -> SshConnection | None:
+        if self._lender_needed_user and not may_ask:
+            # Merely starting such a login can ring a phone, or count as a failed try.
+            reason = f"{route[-1].account} requires a password, code or approval."
+            raise login_needed(reason).to_error(self._name)
         if not self._client:
             try:
                 async with self._registry.asyncssh(route[0]) as client:

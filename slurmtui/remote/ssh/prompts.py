@@ -198,4 +198,5 @@ class LoginPrompts:
 
 def login_needed(reason: str) -> LoginFailure:
     """Returns the failure for a login that needs the user, but may not prompt."""
-    return LoginFailure(LoginNeeded, "Logging in to {} needs your input", reason, "Connect again to answer.")
+    hint = "Connect again to answer, or run `slurmtui login`."
+    return LoginFailure(LoginNeeded, "Logging in to {} needs your input", reason, hint)

@@ -11,6 +11,7 @@ import tty
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from slurmtui.base.files import write_all
 from slurmtui.base.text import printable
 from slurmtui.errors import ActionFailed, SlurmtuiError, UsageError
 from slurmtui.remote.attached import Attached, Marker, attach
@@ -82,11 +83,11 @@ async def read_input() -> bytes:
 
 
 async def write_output(data: bytes) -> None:
-    await asyncio.to_thread(_write, _STDOUT, data)
+    await asyncio.to_thread(write_all, _STDOUT, data)
 
 
 async def write_errors(data: bytes) -> None:
-    await asyncio.to_thread(_write, _STDERR, data)
+    await asyncio.to_thread(write_all, _STDERR, data)
 
 
 def _read_stdin() -> bytes:
@@ -95,14 +96,6 @@ def _read_stdin() -> bytes:
         return os.read(_STDIN, _READ_SIZE)
     except OSError:
         return b""
-
-
-def _write(descriptor: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[os.write(descriptor, data) :]
-        except BlockingIOError:
-            select.select([], [descriptor], [])
 
 
 async def run_shell(job_node: JobNode, argv: Sequence[str] = ()) -> int:

@@ -28,6 +28,9 @@ class LogOutput(Protocol):
 
     def write(self, job: Job, data: bytes) -> None: ...
 
+    async def drain(self) -> None:
+        """Waits until what was written has been consumed, which holds reading back."""
+
     def warn(self, text: str) -> None:
         """Reports something about the log that is not part of it."""
 
@@ -95,12 +98,9 @@ class LogStream:
             if chunk.data:
                 self._grew_at = time.monotonic()
             self._output.write(job, chunk.data)
-            await self._drain()
+            await self._output.drain()
             if not chunk.behind or not chunk.data:
                 return
-
-    async def _drain(self) -> None:
-        """Waits until the output has been consumed. A subclass overrides it to hold reading back."""
 
     async def _open(self, job: Job) -> LogReader:
         cluster = self.target.cluster
@@ -144,37 +144,24 @@ class LogStream:
             self._output.warn(text)
 
 
-class _BufferedOutput:
-    def __init__(self, warn: Callable[[str], None]) -> None:
-        self.pieces: list[tuple[Job, bytes]] = []
+class _CallbackOutput:
+    """An output that awaits a callback for each chunk."""
+
+    def __init__(self, on_chunk: OnChunk, warn: Callable[[str], None]) -> None:
+        self._pieces: list[tuple[Job, bytes]] = []
+        self._on_chunk = on_chunk
         self._warn = warn
 
     def write(self, job: Job, data: bytes) -> None:
         if data:
-            self.pieces.append((job, data))
+            self._pieces.append((job, data))
+
+    async def drain(self) -> None:
+        while self._pieces:
+            await self._on_chunk(*self._pieces.pop(0))
 
     def warn(self, text: str) -> None:
         self._warn(text)
-
-
-class _CallbackStream(LogStream):
-    """A stream that awaits a callback for each chunk, and so never reads far ahead of its caller."""
-
-    def __init__(
-        self,
-        job: ResolvedJob,
-        on_chunk: OnChunk,
-        warn: Callable[[str], None],
-        *,
-        stderr: bool,
-        lines: int | None,
-    ) -> None:
-        self._pending, self._on_chunk = _BufferedOutput(warn), on_chunk
-        super().__init__(job, self._pending, stderr=stderr, lines=lines)
-
-    async def _drain(self) -> None:
-        while self._pending.pieces:
-            await self._on_chunk(*self._pending.pieces.pop(0))
 
 
 async def read_logs(
@@ -193,7 +180,7 @@ async def read_logs(
     errors: list[NotFound] = []
 
     async def read(job: ResolvedJob) -> None:
-        stream = _CallbackStream(job, on_chunk, warn, stderr=stderr, lines=lines)
+        stream = LogStream(job, _CallbackOutput(on_chunk, warn), stderr=stderr, lines=lines)
         try:
             await (stream.follow(follow(job.cluster)) if follow else stream.print_once())
         except NotFound as error:

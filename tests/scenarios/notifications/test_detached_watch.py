@@ -1,6 +1,7 @@
 """`watch --detach`, as processes with no terminal."""
 
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -64,3 +65,21 @@ def test_there_is_only_one_and_its_log_is_private_and_bounded(laptop):
 def test_a_refused_login_starts_none(laptop):
     assert "slurmtui login" in laptop.configure("mfa").run("watch", "--detach", code=4, fresh=True).stderr
     assert not processes_here()
+
+
+def test_a_login_that_is_not_shared_costs_no_code_and_starts_none(laptop, typist):
+    laptop.configure("mfa", mfa={"share_login": False})
+    assert "share_login = true" in laptop.run("watch", "--detach", code=1, env=typist.env, fresh=True).stderr
+    assert not typist.codes
+    wait_until_nothing_runs()
+
+
+def test_it_goes_on_when_its_frozen_holder_thaws(laptop, typist):
+    holder = log_in(laptop.configure("mfa"), env=typist.env)
+    laptop.run("watch", "--detach", fresh=True)
+    wait_until(lambda: "mfa: watching" in log_of(laptop))
+    os.kill(holder, signal.SIGSTOP)
+    wait_until(lambda: "mfa is no longer watched" in log_of(laptop), 90)
+    os.kill(holder, signal.SIGCONT)
+    wait_until(lambda: log_of(laptop).count("mfa: watching") == 2, 60)
+    assert typist.codes == 1

@@ -1,13 +1,17 @@
 """Processes that share one login to a real sshd. With no terminal, a second login would exit with 4."""
 
+import array
+import fcntl
 import os
 import shutil
 import signal
 import stat
 import subprocess
 import sys
+import termios
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -357,3 +361,63 @@ def test_a_files_host_is_logged_in_to_as_well(sandbox, laptop, typist):
     assert "here" in laptop.run("ls", "alpha:~").stdout
     assert laptop.run("logout", "-c", "alpha").stdout.count("logged out") == 2
     assert not sockets()
+
+
+@long
+def test_a_login_outlives_the_terminal_of_the_command_that_made_it(sandbox, laptop):
+    with Terminal(["exec", *laptop.configure("mfa").argv("wait", pending(sandbox))]) as terminal:
+        terminal.see("One-time password")
+        terminal.type(f"{sandbox.next_code()}\n")
+        laptop.run("login", fresh=True)
+    wait_until(lambda: "held in the background" in laptop.run("doctor").stdout)
+
+
+@long
+def test_a_holder_whose_output_nobody_reads_still_lends(sandbox, laptop, typist):
+    job, _ = running(sandbox, script="seq 1000000; sleep 300")
+    with laptop.configure("mfa").start("logs", job, "--follow", env=typist.env) as pager:
+        queued = array.array("i", [0])
+        wait_until(lambda: not fcntl.ioctl(pager.stdout, termios.FIONREAD, queued) and queued[0] > 60_000, 90)
+        assert laptop.run("status", job).stdout == "RUNNING\n"
+        pager.terminate()
+        assert pager.wait(30) == 130
+
+
+@long
+def test_a_job_gets_the_variables_that_its_own_command_sends(sandbox, laptop):
+    server = sandbox.add_server(f"sends-{sandbox.user.name}", "AcceptEnv SBATCH_*")
+    sandbox.add_alias("sends", server, "SendEnv SBATCH_* LANG")
+    laptop.configure("sends").run("login", env={"SBATCH_TIMELIMIT": "3"}, fresh=True)
+    logins = server.logins()
+    script = laptop.file("a.sh", "#!/bin/sh\n#SBATCH --hold\ntrue\n")
+    laptop.run("submit", script, env={"SBATCH_TIMELIMIT": "3", "LANG": "C"})
+    assert server.logins() == logins
+    laptop.run("submit", script, env={"SBATCH_TIMELIMIT": "7"})
+    assert sandbox.run("alpha", "squeue", "--me", "-h", "--sort=i", "-o", "%l").split() == ["3:00", "7:00"]
+
+
+@long
+def test_a_command_that_gets_no_session_logs_in_by_itself(sandbox, laptop, set_timings):
+    job, _ = running(sandbox)
+    log_in(laptop.configure("single"))
+    with laptop.start("shell", job, "--", "sh", "-c", "echo in; sleep 300") as shell:
+        assert shell.stdout.readline() == b"in\n"
+        set_timings(shared_session=0.5)
+        logins = sandbox.servers["single"].logins()
+        assert laptop.run("status", job).stdout == "RUNNING\n"
+        assert sandbox.servers["single"].logins() == logins + 1
+
+
+@long
+def test_no_session_of_the_users_own_master_is_kept(sandbox, laptop):
+    path = Path(os.environ["SLURMTUI_SOCKET_DIR"], "master")
+    sandbox.add_alias("mine", sandbox.servers["single"], f"ControlPath {path}")
+    with subprocess.Popen(["ssh", "-F", sandbox.ssh_config, "-MN", "mine"]) as master:
+        try:
+            wait_until(path.exists)
+            log_in(laptop.configure("mine"))
+            # All that is left is the sshd of the master.
+            wait_until(lambda: all("-single: " in process for process in processes_of(sandbox.user)))
+        finally:
+            master.terminate()
+    wait_until_nothing_runs()
