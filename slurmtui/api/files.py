@@ -15,7 +15,7 @@ from slurmtui.services.monitor import Monitor
 from slurmtui.services.runs.pull import ResultsPull
 from slurmtui.services.runs.pulled import jobs_of, pulled_paths
 from slurmtui.services.transfers.paths import expand_local
-from slurmtui.services.transfers.transfer import Resuming
+from slurmtui.services.transfers.resuming import Resuming
 from slurmtui.services.transfers.upload import Upload
 
 

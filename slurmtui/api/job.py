@@ -43,7 +43,7 @@ from slurmtui.services.runs.pulled import pulls_of_run
 from slurmtui.services.submit.request import PlanRequest
 from slurmtui.services.transfers.download import Download
 from slurmtui.services.transfers.paths import default_folder, locate_sources, path_in_workdir
-from slurmtui.services.transfers.transfer import Resuming
+from slurmtui.services.transfers.resuming import Resuming
 from slurmtui.services.workspace import Workspace
 
 Result = TypeVar("Result")

@@ -184,7 +184,7 @@ def _pause_gc() -> None:
 async def _run_transfer(create: Callable[[], _TransferT]) -> _TransferT:
     """Runs a transfer under a progress bar, resumes it after a lost connection, and returns it."""
     from slurmtui.cli.progress import showing_progress, warn_above_bar
-    from slurmtui.services.transfers.transfer import Resuming
+    from slurmtui.services.transfers.resuming import Resuming
 
     gc.freeze()
     gc.enable()

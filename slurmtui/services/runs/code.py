@@ -38,8 +38,8 @@ from slurmtui.services.runs.code_reuse import (
     find_reusable,
     folders_of,
 )
+from slurmtui.services.transfers.resuming import Resuming
 from slurmtui.services.transfers.scan import is_folder, leads_out
-from slurmtui.services.transfers.transfer import Resuming
 from slurmtui.services.transfers.upload import Upload
 
 PROOF_FILE = ".slurmtui-run"

@@ -5,20 +5,18 @@ import posixpath
 import secrets
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
 from operator import and_
-from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from slurmtui.errors import ActionFailed, ConnectionLost, LoginNeeded, NotFound, TimedOut, Unreachable
+from slurmtui.errors import ActionFailed, NotFound
 from slurmtui.model.files import FileEntry, FileKind
 from slurmtui.model.transfer import TransferReport
 from slurmtui.remote.files.access import Files
 from slurmtui.remote.files.writing import NoSpace, SmallFile, Writer, partial_name, permission_mask
-from slurmtui.remote.reconnect import Outage
 from slurmtui.remote.shell import Feed
 from slurmtui.services.cluster import Cluster
 from slurmtui.services.transfers.plan import (
@@ -45,10 +43,6 @@ from slurmtui.services.transfers.streams import SideBySide, both, streams_for
 
 _LISTING_FRESH_SECONDS = 0.5
 _FEW_SOURCES = 20
-
-_MOST_TRIES_WITHOUT_PROGRESS = 5
-_MOST_TRIES = 50
-_HINT = "Run the same command again. It resumes where it stopped."
 
 
 class SourceChanged(ActionFailed):
@@ -406,40 +400,3 @@ def _by_copy_method(entries: list[FileEntry]) -> tuple[list[FileEntry], list[Fil
         [entry for entry in files if entry.size <= SMALL_FILE],
         [entry for entry in files if entry.size > SMALL_FILE],
     )
-
-
-_Kind = TypeVar("_Kind", bound=Transfer)
-
-
-class Resuming(Generic[_Kind]):
-    """Resumes a transfer after dropped connections, for a command that has no poller to reconnect for it."""
-
-    def __init__(self, create: Callable[[], _Kind], warn: Callable[[str], None]) -> None:
-        self.current = create()
-        self._create = create
-        self._outage = Outage(warn)
-
-    async def run(self) -> TransferReport:
-        tries = 0
-        while True:
-            report = self.current.report
-            try:
-                if tries:
-                    await self.current.cluster.connect()
-                return await self.current.run()
-            except (Unreachable, LoginNeeded) as error:
-                if not tries and not isinstance(error, ConnectionLost):
-                    raise
-                tries += 1
-                if report.copied_bytes:
-                    self._outage.end()
-                if (
-                    isinstance(error, LoginNeeded | TimedOut)
-                    or self._outage.failures >= _MOST_TRIES_WITHOUT_PROGRESS
-                    or tries > _MOST_TRIES
-                ):
-                    title = f"The connection to {self.current.cluster.name} was lost"
-                    raise ConnectionLost(title, "" if error.title == title else error.title, _HINT) from None
-                await asyncio.sleep(self._outage.failed(error))
-                self.current = self._create()
-                self.current.report.started_files = report.started_files
