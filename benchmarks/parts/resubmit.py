@@ -79,5 +79,5 @@ def measure(stage):
         shutil.rmtree(folder)
     what = f"{FILES:,} files of {FILES * FILE_BYTES // 10**6} MB in all, {RTT_MS} ms"
     (first, peer_first), again = times[0], [median(taken) for taken in zip(*times[1:], strict=True)]
-    yield Figure(f"First submit, once: {what}", first, "s", PEER, peer_first)
-    yield Figure(f"Submit after editing one line: {what}", again[0], "s", PEER, again[1], at_most_times=1.25)
+    yield Figure(f"First submit, once: {what}", first, "s", PEER, peer_first, at_most_times=1)
+    yield Figure(f"Submit after editing one line: {what}", again[0], "s", PEER, again[1], at_most_times=1)

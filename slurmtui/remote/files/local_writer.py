@@ -82,11 +82,15 @@ class LocalWriter:
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._in_thread(path, _place_link, partial, path, target)
 
-    async def put_many(self, folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
+    async def put_many(
+        self, folder: str, small_files: Sequence[SmallFile], found: Found, modes: Mapping[str, int]
+    ) -> set[str]:
         small_files = await still_as_found(self, folder, small_files, found)
         # The time goes in the kernel, where two threads do run at once.
         halves = small_files[: len(small_files) // 2], small_files[len(small_files) // 2 :]
-        first, second = await asyncio.gather(*(asyncio.to_thread(_put_many, folder, half) for half in halves))
+        first, second = await asyncio.gather(
+            *(asyncio.to_thread(_put_many, folder, half, found) for half in halves)
+        )
         return first | second
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:
@@ -156,13 +160,13 @@ def _write(partial: str, offset: int, data: bytes, mode: int) -> None:
         file.write(data)
 
 
-def _put_many(folder: str, small_files: Sequence[SmallFile]) -> set[str]:
+def _put_many(folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
     arrived, replacing = set(), []
     for entry, content in small_files:
         path = f"{folder}/{entry.name}"
         partial = f"{path.rpartition('/')[0]}/{batch_partial()}"
         with _removed_on_failure(partial):
-            replaces = os.access(path, os.F_OK)
+            replaces = entry.name in found
             descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, usable_mode(entry))
             try:
                 if os.write(descriptor, content) != entry.size:

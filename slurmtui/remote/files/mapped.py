@@ -144,8 +144,10 @@ class MappedWriter:
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._writer.link(self._stored(partial), self._stored(path), target)
 
-    async def put_many(self, folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
-        return await self._writer.put_many(self._stored(folder), small_files, found)
+    async def put_many(
+        self, folder: str, small_files: Sequence[SmallFile], found: Found, modes: Mapping[str, int]
+    ) -> set[str]:
+        return await self._writer.put_many(self._stored(folder), small_files, found, modes)
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:
         await self._writer.remove(self._stored(folder), names)

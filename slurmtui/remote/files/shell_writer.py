@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slurmtui.base.text import decode, encode
 from slurmtui.model.files import FileEntry
-from slurmtui.remote.command import Command, Result, script
+from slurmtui.remote.command import Command, Result, script, to_shell_code
 from slurmtui.remote.files import gnu_formats
 from slurmtui.remote.files.feeds import Staggered, held_back
 from slurmtui.remote.files.gnu_formats import ENTRY_FORMAT, parse_entries
@@ -105,8 +105,11 @@ then {_IF_WHOLE}exec mv -fT -- "$1" "$2"; fi
 {_IF_WHOLE}mv -fT -- "$1" "$4" && timeout 1h sh -c "$5" copy-over "$4" "$2" "$3" """
 _LINK = 'ln -sfT -- "$3" "$1" && mv -fT -- "$1" "$2"'
 # Each folder gets a stage inside it, so that one mv serves all its files and is a true rename.
+# tar must make no other folder, as that would be open to all.
 # It prints what was unpacked, as another upload may clear a stage away, and then what `mv -n` left there.
-_PUT_MANY = f"""{_IN_FOLDER}how=$1; shift
+_PUT_MANY = f"""folder=$1 how=$2 making=$3; shift 3
+has_folders() {{ cd -- "$folder" && for stage; do [ -d "${{stage%/*}}" ] || return; done; }}
+has_folders "$@" || {{ (eval "$making") </dev/null >/dev/null; has_folders "$@"; }} || exit
 sync_replacements() {{
     for file in "$1"/* "$1"/.*; do
         [ ! -f "$file" ] || [ ! -e "${{1%/*}}/${{file##*/}}" ] || {_SYNC} of="$file" || return
@@ -146,20 +149,10 @@ class ShellWriter:
 
     async def make_folders(self, folder: str, modes: Mapping[str, int]) -> dict[str, str]:
         async def make(group: list[str]) -> bytes:
-            # One mkdir for each stretch of folders that have the same mode.
-            stretches = groupby(enumerate(group, 1), lambda numbered: modes[numbered[1].removeprefix("./")])
-            lines = (
-                " ".join(
-                    [f"make {mode} --", *(f'"${{{position}}}"' for position, _ in stretch), "2>/dev/null"]
-                )
-                for mode, stretch in stretches
-            )
-            text = _MAKE_TOP + "\n".join(lines) + _PRINT_FAILURES
-            argv = script("make-folders", text, folder, modes.get("", 0o777), *group)
+            argv = _making_folders(folder, modes, group)
             return (await self._checked(f"{folder}/", self._run(argv))).stdout
 
-        names = sorted(modes, key=lambda name: (name.count("/"), modes[name]))
-        fields = decode(await _in_groups(names, make)).split("\0")
+        fields = decode(await _in_groups(_parents_first(modes), make)).split("\0")
         pairs = zip(fields[::2], fields[1::2], strict=False)
         return {name.removeprefix("./"): why.rpartition(": ")[2] for name, why in pairs}
 
@@ -194,7 +187,9 @@ class ShellWriter:
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._checked(path, self._run(script("place-link", _LINK, partial, path, target)))
 
-    async def put_many(self, folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
+    async def put_many(
+        self, folder: str, small_files: Sequence[SmallFile], found: Found, modes: Mapping[str, int]
+    ) -> set[str]:
         # New files need no round trip to look first, as mv can refuse to replace anything.
         replaces = any(entry.name in found for entry, _ in small_files)
         if replaces:
@@ -205,7 +200,9 @@ class ShellWriter:
         staged = {_in_stage(entry.name, stage): entry.name for entry, _ in small_files}
         feed = Feed.of(await asyncio.to_thread(_archive, small_files, stage))
         stages = {path.rpartition("/")[0] for path in staged}
-        argv = script("put-files", _PUT_MANY, folder, "-f" if replaces else "-n", *stages)
+        group = [f"./{name}" for name in _parents_first(modes)]
+        making = to_shell_code(Command(_making_folders(folder, modes, group))) if modes else ""
+        argv = script("put-files", _PUT_MANY, folder, "-f" if replaces else "-n", making, *stages)
         result = await self._run(argv, feed)
         printed = set(result.output.split("\0") if result.status == 0 else ())
         return {name for path, name in staged.items() if path in printed and f"left {path}" not in printed}
@@ -262,6 +259,22 @@ async def _in_groups(names: Sequence[str], action: Callable[[list[str]], Awaitab
             outputs.append(await action(group))
             group, size = [], 0
     return b"".join(outputs)
+
+
+def _parents_first(modes: Mapping[str, int]) -> list[str]:
+    return sorted(modes, key=lambda name: (name.count("/"), modes[name]))
+
+
+def _making_folders(folder: str, modes: Mapping[str, int], group: Sequence[str]) -> tuple[str, ...]:
+    """Returns the argv that makes the folders in `group`, whose names begin with "./"."""
+    # One mkdir for each stretch of folders that have the same mode.
+    stretches = groupby(enumerate(group, 1), lambda numbered: modes[numbered[1].removeprefix("./")])
+    lines = (
+        " ".join([f"make {mode} --", *(f'"${{{position}}}"' for position, _ in stretch), "2>/dev/null"])
+        for mode, stretch in stretches
+    )
+    text = _MAKE_TOP + "\n".join(lines) + _PRINT_FAILURES
+    return script("make-folders", text, folder, modes.get("", 0o777), *group)
 
 
 def _in_stage(name: str, stage: str) -> str:

@@ -96,10 +96,13 @@ class Writer(Inspector, Protocol):
     async def link(self, partial: str, path: str, target: str) -> None:
         """Makes `path` a symlink to `target`, by creating it as `partial` and renaming it."""
 
-    async def put_many(self, folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
+    async def put_many(
+        self, folder: str, small_files: Sequence[SmallFile], found: Found, modes: Mapping[str, int]
+    ) -> set[str]:
         """Writes small files into folders that exist. Returns the names known to have arrived.
 
-        It leaves out any whose place is no longer as it was `found`.
+        It leaves out any whose place is no longer as it was `found`. A writer with several streams can also
+        make the folders first, as `make_folders` would with `modes`. Any other is given none.
         """
 
     async def remove(self, folder: str, names: Sequence[str]) -> None:

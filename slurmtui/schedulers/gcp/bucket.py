@@ -244,7 +244,9 @@ class BucketWriter:
     async def link(self, partial: str, path: str, target: str) -> None:
         await self._objects.put(path, b"", {LINK: target})
 
-    async def put_many(self, folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
+    async def put_many(
+        self, folder: str, small_files: Sequence[SmallFile], found: Found, modes: Mapping[str, int]
+    ) -> set[str]:
         small_files = await still_as_found(self, folder, small_files, found)
 
         async def put(small_file: SmallFile) -> str | None:

@@ -4,7 +4,7 @@ import asyncio
 import math
 import posixpath
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 
@@ -158,6 +158,16 @@ class TransferPlan:
         wanted = {name: mode for name, mode in self.folders.items() if name in used or name not in self.found}
         is_new = any("/" not in name and name not in self.found for name in wanted)
         return {"": destination_mode} | wanted if is_new or "" in used else wanted
+
+    def new_folders_for(self, entries: Iterable[FileEntry], modes: Mapping[str, int]) -> dict[str, int]:
+        """Returns those of `modes` that lead to the entries, or none unless each lies in a new folder."""
+        folders = {entry.name.rpartition("/")[0] for entry in entries}
+        if "" in folders or any(folder in self.found for folder in folders):
+            return {}
+        for folder in list(folders):
+            while folder:
+                folders.add(folder := folder.rpartition("/")[0])
+        return {name: modes[name] for name in folders if name in modes}
 
     def settle(self, refusals: Mapping[str, str], partials: list[FileEntry]) -> list[str]:
         """Drops what lies in refused folders, and enters the rest in the report. Returns stale partials."""

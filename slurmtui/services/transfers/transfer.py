@@ -58,6 +58,8 @@ class Transfer(ABC):
 
     _writer: Writer
     _plan: TransferPlan
+    _folder_modes: dict[str, int]
+    _stamping: asyncio.Future[None]
 
     def __init__(
         self,
@@ -167,20 +169,19 @@ class Transfer(ABC):
         ):
             await asyncio.to_thread(self._save_stamps, confirmed, arrived=True)
         await self._resolve_foreign()
+        self._folder_modes = await asyncio.to_thread(plan.folders_to_make, self._destination_mode)
+        self._stamping = asyncio.ensure_future(asyncio.to_thread(self._save_stamps, plan.needed))
 
     async def _make_ready(self, streams: int) -> None:
-        """Makes the folders, clears stale partials away and saves the stamps. Nothing is written before."""
-        root, plan = self._target.folder, self._plan
-        modes = await asyncio.to_thread(plan.folders_to_make, self._destination_mode)
+        """Makes the folders, clears stale partials away, and waits for the stamps to be saved."""
+        root, plan, modes = self._target.folder, self._plan, self._folder_modes
         existing = ["", *filter(plan.found.get, plan.folders)]
-
-        async def ask() -> tuple[dict[str, str], list[FileEntry]]:
-            if streams > 1:
-                return await both(self._make_folders(modes), self._writer.partials(root, existing))
+        if streams > 1:
+            refusals, partials = await both(self._make_folders(modes), self._writer.partials(root, existing))
+        else:
             # A second shell would take longer to start than it saves.
-            return await self._make_folders(modes), await self._writer.partials(root, existing)
-
-        (refusals, partials), _ = await both(ask(), asyncio.to_thread(self._save_stamps, plan.needed))
+            refusals, partials = await self._make_folders(modes), await self._writer.partials(root, existing)
+        await self._stamping
         await self._writer.remove(root, await asyncio.to_thread(plan.settle, refusals, partials))
         self.report.advance(0)
 
@@ -266,7 +267,8 @@ class Transfer(ABC):
         arrived: set[str] = set()
         # An even share for each stream, and not too much in memory for all of them.
         total = min(sum(entry.size for entry in entries), 3 * BATCH_BYTES)
-        share = min(total // self._batch_streams(wanted) + 1, BATCH_BYTES)
+        streams = self._batch_streams(wanted)
+        share = min(total // streams + 1, BATCH_BYTES)
         async with SideBySide(lambda: self._batch_streams(wanted)) as writes:
             for folder, group in (await asyncio.to_thread(self._by_origin, entries)).items():
                 for batch in batches(filter(self._plan.has_folder, group), self._chunks, share):
@@ -277,14 +279,21 @@ class Transfer(ABC):
                         (entry, data) for entry, data in read if data is not None and len(data) == entry.size
                     ]
                     await writes.wait_for_room()
-                    writes.start(self._write_batch(small_files, arrived, ready))
+                    writes.start(self._write_batch(small_files, arrived, ready, streams))
         return [entry for entry in entries if entry.name not in arrived]
 
-    async def _write_batch(self, read: list[SmallFile], arrived: set[str], ready: asyncio.Task[None]) -> None:
-        await asyncio.shield(ready)
+    async def _write_batch(
+        self, read: list[SmallFile], arrived: set[str], ready: asyncio.Task[None], streams: int
+    ) -> None:
+        modes = {}
+        if streams > 1 and not ready.done():
+            # A new folder has no partials to clear away, so a batch can make it and save a round trip.
+            modes = self._plan.new_folders_for((entry for entry, _ in read), self._folder_modes)
+        await asyncio.shield(self._stamping if modes else ready)
         small_files = [(entry, data) for entry, data in read if self._plan.has_folder(entry)]
         with self._timing(sum(entry.size for entry, _ in small_files), self.report.upload):
-            names = await self._writer.put_many(self._target.folder, small_files, self._plan.found)
+            names = await self._writer.put_many(self._target.folder, small_files, self._plan.found, modes)
+        await asyncio.shield(ready)
         arrived |= names
         self.report.copied += len(names)
         self.report.advance(sum(entry.size for entry, _ in small_files if entry.name in names))

@@ -204,6 +204,35 @@ async def test_a_file_that_fails_beside_others_takes_only_its_own_bytes_from_the
     assert (len(report.problems), report.copied, report.done_bytes, report.total_bytes) == (1, 2, SIZE, SIZE)
 
 
+@on("put: shell", "put: no sftp")
+async def test_a_batch_that_goes_ahead_of_the_folders_makes_them_as_private(route, monkeypatch):
+    for number in range(8):
+        route.write(f"it's closed/$(open)/{number}", bytes(1 << 20))
+    (route.source / "it's closed").chmod(0o700)
+    route.source.parent.chmod(0o750)
+    route.target, route.arrived = route.target / "new", route.target / "new/run"
+    folders = [route.target, route.arrived / "it's closed", route.arrived / "it's closed/$(open)"]
+    make_folders = ShellWriter.make_folders
+
+    async def late(*arguments):
+        await eventually((folders[-1] / "0").exists)
+        return await make_folders(*arguments)
+
+    monkeypatch.setattr(ShellWriter, "make_folders", late)
+    report = await route.copy()
+    assert (report.complete, report.copied, report.done_bytes) == (True, 8, report.total_bytes)
+    assert [folder.stat().st_mode & 0o777 for folder in folders] == [0o750, 0o700, 0o755]
+
+
+@on("put: shell")
+async def test_batches_for_a_folder_that_cannot_be_made_give_one_problem(route):
+    for number in range(8):
+        route.write(str(number), bytes(1 << 20))
+    os.chown(route.target, 0, 0)
+    report = await route.copy()
+    assert (report.problems, report.total_bytes) == ([f"{route.target}: Permission denied"], 0)
+
+
 @on(*(f"put: {way}" for way in MAIN_WAYS))
 async def test_a_small_file_that_appears_before_its_batch_is_kept(route):
     for name in ("taken", "free"):

@@ -174,7 +174,9 @@ class SftpWriter:
             await self._session.do(RequestType.SYMLINK, path_bytes(target), pack_string(path_bytes(partial)))
             await self._rename(partial, path)
 
-    async def put_many(self, folder: str, small_files: Sequence[SmallFile], found: Found) -> set[str]:
+    async def put_many(
+        self, folder: str, small_files: Sequence[SmallFile], found: Found, modes: Mapping[str, int]
+    ) -> set[str]:
         small_files = await still_as_found(self, folder, small_files, found)
         arrived = set()
 
