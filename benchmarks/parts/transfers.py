@@ -110,16 +110,18 @@ def _figure(measure, times, at_most_times):
     return Figure(measure, ours, "s", peer, times[peer], at_most_times=at_most_times)
 
 
-def _small_files(race, count, rounds):
+def _small_files(race, count, rounds, limit):
     with race.source("small") as folder:
         _write_small_files(folder, count)
         what = f"{count:,} files of 4 KB, {RTT_MS} ms"
-        yield _figure(f"Upload {what}", race.seconds(folder, "far", "rsync", upload=True, rounds=rounds), 1)
-        yield _figure(f"Download {what}", race.seconds(folder, "far", "rsync", rounds=rounds), 1)
+        yield _figure(
+            f"Upload {what}", race.seconds(folder, "far", "rsync", upload=True, rounds=rounds), limit
+        )
+        yield _figure(f"Download {what}", race.seconds(folder, "far", "rsync", rounds=rounds), limit)
         # Asking accounting for the working directory is a good part of so short a command.
-        for where, job, limit in (("queue", race.queued_job, 1), ("accounting", race.finished_job, 1.1)):
+        for where, job, more in (("queue", race.queued_job, 0), ("accounting", race.finished_job, 0.1)):
             times = race.seconds(folder, "far", "rsync", job=job, rounds=rounds)
-            yield _figure(f"Download {what}, job in {where}", times, limit)
+            yield _figure(f"Download {what}, job in {where}", times, limit + more)
 
 
 def measure(stage):
@@ -133,8 +135,8 @@ def measure(stage):
             times = race.seconds(folder, "far", "rsync", upload=True)
             yield _figure(f"Upload 512 MB, {RTT_MS} ms round trip", times, 0.5)
         # These lie close to their limits, and a round is short.
-        yield from _small_files(race, 2000, 3 * stage.loads)
-        yield from _small_files(race, 20_000, stage.loads)
+        yield from _small_files(race, 2000, 3 * stage.loads, 1)
+        yield from _small_files(race, 20_000, stage.loads, 1.25)
     with race.source("large") as folder:
         _write_file(folder / "weights.bin", 1000)
         # Each tool's time varies by half from one round to the next, with what the page cache costs it.

@@ -43,6 +43,7 @@ from slurmtui.services.transfers.streams import SideBySide, both, streams_for
 
 _LISTING_FRESH_SECONDS = 0.5
 _FEW_SOURCES = 20
+_BYTES_IN_ALL_BATCHES = 18 << 20
 
 
 class SourceChanged(ActionFailed):
@@ -266,7 +267,7 @@ class Transfer(ABC):
         """
         arrived: set[str] = set()
         # An even share for each stream, and not too much in memory for all of them.
-        total = min(sum(entry.size for entry in entries), 3 * BATCH_BYTES)
+        total = min(sum(entry.size for entry in entries), _BYTES_IN_ALL_BATCHES)
         streams = self._batch_streams(wanted)
         share = min(total // streams + 1, BATCH_BYTES)
         async with SideBySide(lambda: self._batch_streams(wanted)) as writes:
