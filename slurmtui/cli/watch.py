@@ -92,9 +92,10 @@ async def _detach(workspace: "Workspace") -> int:
 
     watcher, is_new = await start_watcher(workspace, invocation().picked)
     print_data(f"{'Now' if is_new else 'Already'} {watcher}")
+    print_data(f"Its log is {watcher.log}")
     config = workspace.config.notifications
     if not (config.webhook or config.command):
-        print_notes(["Events only go to its log. With no terminal, it notifies by a webhook or a command."])
+        print_notes(["To be notified, add a webhook or a command under [notifications]."])
     return 0
 
 

@@ -40,7 +40,7 @@ class Watcher(Struct, frozen=True):
     log: str
 
     def __str__(self) -> str:
-        return f"watching {', '.join(self.clusters)} in the background (process {self.pid}, log {self.log})"
+        return f"watching {', '.join(self.clusters)} in the background (process {self.pid})"
 
 
 def _watcher_of(workspace: Workspace) -> Watcher:

@@ -113,7 +113,7 @@ async def what_is_running() -> list[Check]:
                 Check(CheckStep.LOGIN, Verdict.PASSED if login.status else Verdict.WARNING, str(login))
             )
         if watcher := await find_watcher():
-            checks.append(passed("watcher", str(watcher)))
+            checks += [passed("watcher", str(watcher)), passed("its log", watcher.log)]
     except SlurmtuiError as error:
         checks.append(Check("sharing", Verdict.WARNING, f"{error.title}. {error.detail} {error.hint}"))
     return checks
