@@ -40,7 +40,8 @@ if TYPE_CHECKING:
 
 # Logging in keeps the interpreter busy, so the cached rows are drawn first.
 _LOGIN_DELAY = 0.06
-_NOTIFICATIONS_DELAY = 0.2
+# Their code loads after a quick first poll, and they miss nothing meanwhile.
+_NOTIFICATIONS_DELAY = 0.5
 _WARNING_SECONDS = 30
 _GC_DELAY = 1
 _THEMES = {False: "textual-dark", True: "textual-light"}
@@ -104,8 +105,12 @@ class SlurmtuiApp(TerminalApp):
     def get_default_screen(self) -> JobsView:
         return self.view
 
-    def on_mount(self) -> None:
+    def on_load(self) -> None:
         never_wait_for_threads()
+        # `ssh -G` runs while the screen is built.
+        self.workspace.transports.resolve_ahead([cluster.name for cluster in self.workspace.clusters])
+
+    def on_mount(self) -> None:
         self.set_keymap(self.workspace.config.keys)
         self._prompter.follow_screens()
         self.run_worker(self.monitor.run())
