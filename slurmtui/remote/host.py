@@ -3,7 +3,7 @@
 import asyncio
 import posixpath
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -19,6 +19,7 @@ from slurmtui.remote.shell_pool import Lane, SessionsInUse, ShellPool
 from slurmtui.remote.transport import Channel, Stream, Transport, Window, connection_lost_error, not_connected
 
 _CANCEL_GRACE_SECONDS = 2
+_TIME_TO_ASK_FOR_A_SHELL = 0.005
 # Shorter than the silence after which a master is probed, as sshd logs each probe.
 _TRAFFIC_EVERY = 4
 _WHO_AM_I = script("who-am-i", """printf '%s\\0' "$(id -un)" "$HOME" "$PWD" """)
@@ -67,6 +68,8 @@ class Host:
         """The Slurm and PMI variables in the environment of its commands, once it is connected."""
         self.clock_ahead: float | None = None
         """Seconds by which its clock is ahead of this machine's, once it has been reached."""
+        self.while_shell_starts: Callable[[], object] = lambda: None
+        """Called while the first shell starts, which leaves this process idle."""
         self.login_policy = LoginPolicy()
         self._transport = transport
         self.startup = startup
@@ -102,6 +105,7 @@ class Host:
             if not self.connected:
                 await self.login_policy.log_in(self._log_in, self.borrow)
             if self._account is None:
+                asyncio.get_running_loop().call_later(_TIME_TO_ASK_FOR_A_SHELL, self.while_shell_starts)
                 try:
                     self._account = await self._find_account()
                 except SessionsInUse:

@@ -1,6 +1,6 @@
 """Gives each cluster the transport that its config asks for."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from functools import cached_property
 
 from slurmtui.config.schema import ClusterConfig
@@ -41,9 +41,6 @@ class Transports:
             if self._may_share and config.share_login
             else None,
         )
-
-    def resolve_ahead(self, names: Container[str]) -> None:
-        self._dialer.resolve_ahead(names)
 
     @cached_property
     def _openssh(self) -> SshClient:

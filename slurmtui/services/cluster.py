@@ -182,6 +182,7 @@ class Cluster:
         # On this machine the user's environment is already ours.
         startup = Startup(config.login_shell and (not self.local or bool(config.setup)), config.setup)
         self.host = Host(name, transport, startup, log, local=self.local)
+        self.host.while_shell_starts = self._load_scheduler
         self.runs = RunLookup(runs or RunStore(None), config, self.host, lambda: self.scheduler)
         self._transport = transport
         self._sftp: SftpFiles | None = None
@@ -193,6 +194,11 @@ class Cluster:
         return (
             read_only_scheduler(scheduler, self.refuse_if_read_only) if self.config.read_only else scheduler
         )
+
+    def _load_scheduler(self) -> None:
+        # Its first use reports why it cannot be loaded.
+        with suppress(SlurmtuiError):
+            _ = self.scheduler
 
     @cached_property
     def host_files(self) -> "Files":

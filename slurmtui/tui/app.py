@@ -39,7 +39,9 @@ if TYPE_CHECKING:
     from slurmtui.tui.transfers import TransfersView
 
 # Logging in keeps the interpreter busy, so the cached rows are drawn first.
-_LOGIN_DELAY = 0.06
+_LOGIN_DELAY = 0.025
+_WAIT_FOR_FIRST_ROWS = 0.08
+_HEAD_START_OF_LOGINS = 0.03
 # Their code loads after a quick first poll, and they miss nothing meanwhile.
 _NOTIFICATIONS_DELAY = 0.5
 _WARNING_SECONDS = 30
@@ -105,16 +107,19 @@ class SlurmtuiApp(TerminalApp):
     def get_default_screen(self) -> JobsView:
         return self.view
 
-    def on_load(self) -> None:
+    async def on_load(self) -> None:
         never_wait_for_threads()
-        # `ssh -G` runs while the screen is built.
-        self.workspace.transports.resolve_ahead([cluster.name for cluster in self.workspace.clusters])
+        self.run_worker(self.monitor.run())
+        self.run_worker(self._feed.run())
+        # Painting an empty grid first would take longer than the store does, and would slow its thread.
+        await self.monitor.until_opened(_WAIT_FOR_FIRST_ROWS)
+        if not any(snapshot.jobs for snapshot in self.monitor.snapshots):
+            # With nothing to show, logins go first. The screen is built while they wait for other programs.
+            await asyncio.sleep(_HEAD_START_OF_LOGINS)
 
     def on_mount(self) -> None:
         self.set_keymap(self.workspace.config.keys)
         self._prompter.follow_screens()
-        self.run_worker(self.monitor.run())
-        self.run_worker(self._feed.run())
         self.set_timer(_GC_DELAY, _resume_gc)
         self.set_timer(_NOTIFICATIONS_DELAY, self._start_notifications)
         if not self.workspace.clusters:

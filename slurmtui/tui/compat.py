@@ -146,7 +146,7 @@ def act_and_paint(widget: Widget, action: str) -> None:
         getattr(widget, f"action_{action}")()
     screen, app = widget.screen, widget.app
     may_be_covered = app._notifications or app._batch_count or screen is not app.screen
-    if may_be_covered or screen._layout_required or any(widget.gutter) or not widget.region:
+    if may_be_covered or screen._layout_required or any(widget.styles.gutter) or not widget.region:
         screen._dirty_widgets.add(widget)
         screen._on_timer_update()
     # Otherwise the compositor's visit to every other widget is wasted.

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Container
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
@@ -95,7 +95,7 @@ class Dialer:
 
     def __init__(self, prompter: Prompter) -> None:
         self._registry = _ConnectionRegistry(prompter)
-        self._transports: list[_SshTransport] = []
+        self._transports: list[Transport] = []
 
     def transport(
         self,
@@ -113,11 +113,6 @@ class Dialer:
         transport = _SshTransport(cluster_name, config, self._registry, borrow, client, fall_back, shared)
         self._transports.append(transport)
         return transport
-
-    def resolve_ahead(self, names: Container[str]) -> None:
-        """Starts to read the ssh config for these clusters' next logins. It dials nothing."""
-        for transport in self._transports:
-            transport.resolve_ahead(names)
 
     async def close(self) -> None:
         await asyncio.gather(*(transport.close() for transport in self._transports))
@@ -199,8 +194,7 @@ class _SshTransport:
         self._borrow = borrow
         self._client = client
         self._fall_back = fall_back
-        self._attempts: set[asyncio.Task[Any]] = set()
-        self._route: asyncio.Task[Route] | None = None
+        self._attempts: set[asyncio.Task[None]] = set()
         self._lock = asyncio.Lock()
         self._held: list[SharedConnection] = []
         self._connection: SshConnection | None = None
@@ -223,13 +217,6 @@ class _SshTransport:
             return None
         described = internal_failure(error).to_error(self._name)
         return ConnectionLost(described.title, described.detail, described.hint)
-
-    def resolve_ahead(self, names: Container[str]) -> None:
-        if self._name in names:
-            self._route = asyncio.create_task(
-                resolve_route(self._name, self._config), name="read the ssh config"
-            )
-            self._attempts.add(self._route)
 
     async def connect(self, *, may_ask: bool) -> None:
         if self.connected:
@@ -315,8 +302,7 @@ class _SshTransport:
         async with self._lock:
             if self.connected:
                 return
-            ahead, self._route = self._route, None
-            route = await (ahead or resolve_route(self._name, self._config))
+            route = await resolve_route(self._name, self._config)
             if not await self._borrow_shared(route, may_hold=True):
                 try:
                     master = await self._borrow(route[-1]) if self._borrow else None

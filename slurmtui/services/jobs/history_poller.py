@@ -58,10 +58,10 @@ class HistoryPoller:
         await self.account_for_tasks()
 
     async def run(self) -> None:
-        self.loading &= self._reader.exists
         async with asyncio.TaskGroup() as group:
             group.create_task(self._ask_for_outcomes())
             await wait_at_most(_HEAD_START_OF_THE_LOGIN, self._polled)
+            self.loading &= self._reader.exists
             while True:
                 self._following = group.create_task(self._follow(self.window))
                 await asyncio.wait([self._following])
@@ -86,6 +86,7 @@ class HistoryPoller:
 
     async def complete_listing(self, *, wait_for_outcomes: bool) -> None:
         """Looks up how the jobs ended that the listing just entered lacks, and accounts for every task."""
+        self.loading &= self._reader.exists
         self._outcomes_asked.clear()
         self._outcomes_wanted.set()
         if wait_for_outcomes:

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 
+from msgspec.structs import replace
 from rich.cells import cell_len
 
 from slurmtui.base.text import printable

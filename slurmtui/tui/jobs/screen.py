@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 
 # The pane follows once the cursor rests, so that holding a key down neither repaints it nor queues reads.
 _DEBOUNCE_SECONDS = 0.06
-_WAIT_FOR_FIRST_ROWS = 0.08
 
 
 class JobsScreen(Screen[None], inherit_bindings=False):
@@ -129,12 +128,10 @@ class JobsScreen(Screen[None], inherit_bindings=False):
             self._bars.hints,
         )
 
-    async def on_mount(self) -> None:
+    def on_mount(self) -> None:
         self.set_interval(1, self._tick)
         self._show_snapshots()
         self._feed.listeners.append(lambda: self._show_snapshots() if self.is_running else None)
-        # Painting an empty grid first would take longer than the store does.
-        await self._monitor.until_opened(_WAIT_FOR_FIRST_ROWS)
         self.call_after_refresh(self._after_first_paint)
 
     def _after_first_paint(self) -> None:
