@@ -9,7 +9,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -21,9 +21,7 @@ from slurmtui.model.change import Change, Verb
 from slurmtui.model.job import Job
 from slurmtui.model.question import attended
 from slurmtui.model.snapshot import DEFAULT_WINDOW, Snapshot
-from slurmtui.services.cause_finder import CauseFinder
 from slurmtui.services.cluster import Cluster
-from slurmtui.services.explain import Explainer
 from slurmtui.services.jobs import actions
 from slurmtui.services.jobs.actions import Effect, Outcome, OwnCancels
 from slurmtui.services.jobs.poller import Poller
@@ -32,6 +30,8 @@ from slurmtui.services.transfer_queue import TransferQueue
 from slurmtui.services.workspace import Workspace
 
 if TYPE_CHECKING:
+    from slurmtui.services.cause_finder import CauseFinder
+    from slurmtui.services.explain import Explainer
     from slurmtui.services.notifications.channels import NotificationChannel
     from slurmtui.services.notifications.service import NotificationService
     from slurmtui.services.submit.plan import SubmitPlan
@@ -58,12 +58,11 @@ class Monitor:
         self.changed = asyncio.Event()
         """Set when there are new `snapshots`, for their one reader to wait on and clear."""
         self.transfers = TransferQueue(workspace)
-        self.explainer = Explainer(lambda job: self._pollers[job.cluster].note_cause(job))
         self.actions_under_way = 0
         self.own_cancels = OwnCancels()
         self._before_login = before_login
         self._pollers: dict[str, Poller] = {}
-        self._cause_finders: list[CauseFinder] = []
+        self._cause_finders: dict[str, CauseFinder] = {}
         # Weak, or an error among the last answers would keep a dropped handle, and so its pull, alive.
         self._batchers: WeakValueDictionary[Cluster, StatusBatcher] = WeakValueDictionary()
         self._notifications: NotificationService | None = None
@@ -72,6 +71,12 @@ class Monitor:
         self._unstarted: asyncio.Queue[Callable[[], Coroutine[Any, Any, None]]] = asyncio.Queue()
         for cluster in workspace.clusters:
             self.watch(cluster)
+
+    @cached_property
+    def explainer(self) -> "Explainer":
+        from slurmtui.services.explain import Explainer
+
+        return Explainer(lambda job: self._pollers[job.cluster].note_cause(job))
 
     @property
     def snapshots(self) -> list[Snapshot]:
@@ -123,8 +128,6 @@ class Monitor:
         if cluster.name not in self._pollers:
             poller = self._pollers[cluster.name] = Poller(cluster, self._on_snapshot, self.window)
             self._unstarted.put_nowait(partial(poller.run, self._before_login))
-            self._cause_finders.append(finder := CauseFinder(cluster, self.explainer))
-            self._unstarted.put_nowait(finder.run)
             self._watched.put_nowait((cluster, poller))
             self.changed.set()
 
@@ -134,7 +137,12 @@ class Monitor:
 
     def find_causes(self, visible: Sequence[Job], selected: Job | None) -> None:
         """Has `run` find why these jobs failed, in place of those before. The causes come in `snapshots`."""
-        for finder in self._cause_finders:
+        from slurmtui.services.cause_finder import CauseFinder
+
+        for name in self._pollers.keys() - self._cause_finders.keys():
+            self._cause_finders[name] = CauseFinder(self.workspace.cluster(name), self.explainer)
+            self._unstarted.put_nowait(self._cause_finders[name].run)
+        for finder in self._cause_finders.values():
             finder.want(visible, selected)
 
     def log_in_again(self, cluster: str) -> None:

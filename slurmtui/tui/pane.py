@@ -99,7 +99,7 @@ class TabStrip(SkipsEmptyRenders):
             else line(f" {label} ", "muted")
             for label in pane.labels
         )
-        path, state = pane.tab.caption
+        path, state = pane.tab.caption if pane.opened else ("", "")
         room = self.size.width - tabs.cell_length - len(state) - 8
         caption = " · ".join(part for part in (keep_end(path, room) if room > 4 else "", state) if part)
         ending = line(f" {caption} ", "muted") + rule("─") if caption else Content()
@@ -120,15 +120,22 @@ class Pane(SkipsEmptyRenders):
     DEFAULT_CSS = "Pane { layout: vertical; overflow: hidden hidden; }"
 
     def __init__(self, tabs: Mapping[str, Callable[[], Tab]]) -> None:
-        """`tabs` returns each by its label. All but the first are asked for when they are first selected."""
+        """`tabs` returns each by its label. None is asked for until it is shown, after the first rows."""
         super().__init__()
         self._tabs = tabs
         self.labels = list(tabs)
         self.label = self.labels[0]
-        self.tab = tabs[self.label]()
-        self.opened = [self.tab]
+        self.opened: list[Tab] = []
         self.selection: Selection | None = None
         self._strip = TabStrip(self)
+
+    @property
+    def tab(self) -> Tab:
+        """The visible tab, which is mounted at its first use."""
+        if (tab := self._tabs[self.label]()) not in self.opened:
+            self.opened.append(tab)
+            self.mount(_as_widget(tab).add_class("tab"))
+        return tab
 
     @property
     def body(self) -> Widget:
@@ -136,7 +143,6 @@ class Pane(SkipsEmptyRenders):
 
     def compose(self) -> ComposeResult:
         yield self._strip
-        yield self.body.add_class("tab")
 
     def show_job(self, selection: Selection | None) -> None:
         self.selection = selection
@@ -148,10 +154,7 @@ class Pane(SkipsEmptyRenders):
     def select(self, label: str) -> None:
         if label != self.label:
             leaving, focused = self.tab, self.has_focus_within
-            self.label, self.tab = label, self._tabs[label]()
-            if self.tab not in self.opened:
-                self.opened.append(self.tab)
-                self.mount(self.body.add_class("tab"))
+            self.label = label
             self.body.display = True
             if focused:
                 self.screen.set_focus(self.body)

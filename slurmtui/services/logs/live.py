@@ -19,8 +19,6 @@ _PAUSE_WHILE_BUSY = 0.3
 _PAUSE_WHILE_QUIET = 2.5
 _PAUSE_ONCE_ENDED = 30
 
-MOST_PINS = 4
-
 
 def pause_between_reads(grew_at: float) -> float:
     return _PAUSE_WHILE_QUIET if time.monotonic() - grew_at > timings().log_quiet_after else _PAUSE_WHILE_BUSY
@@ -137,6 +135,8 @@ class LiveLog:
 class Pins:
     """The jobs whose logs are shown side by side."""
 
+    MOST = 4
+
     def __init__(self) -> None:
         self.jobs: list[Job] = []
 
@@ -148,8 +148,8 @@ class Pins:
             return False
         if is_task_group(job.id):
             raise UsageError(f"No task of {job.ref} has started yet", hint="Pin one once it has.")
-        if len(self.jobs) == MOST_PINS:
-            raise UsageError(f"{MOST_PINS} logs are pinned, which is the limit", hint="Unpin one first.")
+        if len(self.jobs) == self.MOST:
+            raise UsageError(f"{self.MOST} logs are pinned, which is the limit", hint="Unpin one first.")
         self.jobs.append(job)
         return True
 

@@ -21,7 +21,6 @@ from slurmtui.tui.jobs.filter_bar import FilterBar
 from slurmtui.tui.jobs.grid import JobGrid
 from slurmtui.tui.jobs.hints import grid_hints, mark_hints, pane_hints, row_hints
 from slurmtui.tui.keys import Hints
-from slurmtui.tui.logs.tab import LogTab
 from slurmtui.tui.pane import Pane, Selection
 from slurmtui.tui.theme import line, paragraph
 from slurmtui.tui.toasts import warning_on_error
@@ -29,11 +28,12 @@ from slurmtui.tui.transfer_controller import TransferController
 from slurmtui.tui.views import FILTER_HINTS, Bars
 from slurmtui.tui.widgets.grid import Grid
 
-# The other tabs are made when they are first opened, for a quick start.
+# The tabs are made when they are first opened, for a quick start.
 if TYPE_CHECKING:
     from slurmtui.services.jobs.actions import Chosen
     from slurmtui.tui.files.listing import FilesTab
     from slurmtui.tui.jobs.info_tab import InfoTab
+    from slurmtui.tui.logs.tab import LogTab
     from slurmtui.tui.plot.tab import PlotTab
     from slurmtui.tui.usage import UsageTab
 
@@ -74,7 +74,6 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         self._table.sort, self.grid.switched_columns = preferences.current.sort, preferences.current.columns
         self._bars = Bars(self._workspace.config.keys, "jobs_view", self._transfers)
         self._filter_bar = FilterBar(self._workspace.run_notes.of)
-        self._log_tab = LogTab(self._transfers)
         self.pane = Pane(
             {
                 "Log": lambda: self._log_tab,
@@ -86,6 +85,12 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         )
         self._is_painted = False
         self._debounce: asyncio.TimerHandle | None = None
+
+    @cached_property
+    def _log_tab(self) -> "LogTab":
+        from slurmtui.tui.logs.tab import LogTab
+
+        return LogTab(self._transfers)
 
     @cached_property
     def _info_tab(self) -> "InfoTab":
@@ -322,7 +327,7 @@ class JobsScreen(Screen[None], inherit_bindings=False):
         self.grid.fit_height(may_shrink=not self._filter_bar.has_focus_within)
         if self._is_painted:
             self.pane.show_job(self._selection)
-        self._find_causes()
+            self._find_causes()
         self._draw_bars()
 
     def _find_causes(self) -> None:

@@ -18,7 +18,6 @@ from slurmtui.model.job import Job
 from slurmtui.model.job_id import natural_order
 from slurmtui.model.run import Part
 from slurmtui.model.run_key import array_key
-from slurmtui.services.logs.live import MOST_PINS, Pins
 from slurmtui.services.monitor import Monitor
 from slurmtui.services.preferences import SavedPreferences
 from slurmtui.services.table_feed import TableFeed
@@ -31,6 +30,7 @@ from slurmtui.tui.transfer_controller import TransferController
 
 # What only a key needs is imported when it is pressed, for a quick start.
 if TYPE_CHECKING:
+    from slurmtui.services.logs.live import Pins
     from slurmtui.tui.attach import Forwards, Shells
     from slurmtui.tui.jobs.changes import Changes
 
@@ -59,7 +59,12 @@ class JobsView(JobsScreen, inherit_bindings=False):
     ) -> None:
         super().__init__(monitor, feed, transfers, preferences, banner)
         self._submits = SubmitController(self, monitor, self._land_on, first_script)
-        self._pins = Pins()
+
+    @cached_property
+    def _pins(self) -> "Pins":
+        from slurmtui.services.logs.live import Pins
+
+        return Pins()
 
     @cached_property
     def _changes(self) -> "Changes":
@@ -144,7 +149,7 @@ class JobsView(JobsScreen, inherit_bindings=False):
         except SlurmtuiError as error:
             toast(self, str(error), "warning")
             return
-        count = f"{len(self._pins.jobs)} of {MOST_PINS}; {self._bars.key('pins')} shows them"
+        count = f"{len(self._pins.jobs)} of {self._pins.MOST}; {self._bars.key('pins')} shows them"
         toast(
             self, f"Pinned {selection.writer.ref} ({count})" if pinned else f"Unpinned {selection.writer.ref}"
         )
@@ -156,7 +161,10 @@ class JobsView(JobsScreen, inherit_bindings=False):
             self.app.clear_notifications()
             self.app.push_screen(PinnedLogs(self._monitor, self._feed, self._pins, self._transfers))
         else:
-            toast(self, f"No log is pinned. Press {self._bars.key('pin')} on up to {MOST_PINS} jobs first.")
+            toast(
+                self,
+                f"No log is pinned. Press {self._bars.key('pin')} on up to {self._pins.MOST} jobs first.",
+            )
 
     def action_links(self) -> None:
         from slurmtui.tui.plot.dialogs import offer_links
