@@ -15,8 +15,8 @@ from statistics import median
 import tomli_w
 
 from benchmarks.report import Figure
+from benchmarks.stage import environment
 from benchmarks.terminal import NotMeasured
-from tests.sandbox.commands import BASE_ENVIRONMENT
 
 RTT_MS = 50
 FILES, FILE_BYTES, FILES_IN_A_FOLDER = 2000, 25_000, 50
@@ -40,8 +40,8 @@ def _seconds(commands, home):
     os.sync()
     began = time.perf_counter()
     for argv in commands:
-        environment = {**BASE_ENVIRONMENT, "HOME": home}
-        result = subprocess.run(argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
+        variables = environment(home)
+        result = subprocess.run(argv, env=variables, stdin=subprocess.DEVNULL, capture_output=True)
         if result.returncode:
             raise NotMeasured(f"{argv[0]} failed:\n{result.stderr.decode(errors='replace')}")
     return time.perf_counter() - began

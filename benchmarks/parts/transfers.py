@@ -17,8 +17,8 @@ import tomli_w
 
 from benchmarks.processes import PeakMemory
 from benchmarks.report import Figure
+from benchmarks.stage import environment
 from benchmarks.terminal import NotMeasured
-from tests.sandbox.commands import BASE_ENVIRONMENT
 
 RTT_MS = 50
 MEGABYTE = 1_000_000
@@ -64,9 +64,9 @@ class Race:
         os.sync()
         try:
             began = time.perf_counter()
-            environment = {**BASE_ENVIRONMENT, "HOME": home}
+            variables = environment(home)
             pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            with subprocess.Popen(argv, env=environment, **pipes) as process, PeakMemory(process.pid) as peak:
+            with subprocess.Popen(argv, env=variables, **pipes) as process, PeakMemory(process.pid) as peak:
                 said = process.communicate()[0].decode(errors="replace")
                 seconds = time.perf_counter() - began
             if process.returncode or subprocess.run(["diff", "-rq", source, out / source.name]).returncode:
