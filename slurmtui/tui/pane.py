@@ -134,7 +134,11 @@ class Pane(SkipsEmptyRenders):
         """The visible tab, which is mounted at its first use."""
         if (tab := self._tabs[self.label]()) not in self.opened:
             self.opened.append(tab)
-            self.mount(_as_widget(tab).add_class("tab"))
+            self.mount(widget := _as_widget(tab).add_class("tab"))
+            # Textual sends none if any widget's size is looked up between the mount and the next layout.
+            self.call_after_refresh(
+                lambda: widget.post_message(events.Resize(widget.size, widget.virtual_size))
+            )
         return tab
 
     @property

@@ -73,6 +73,7 @@ class FixedCluster:
     verbs = frozenset(Verb)
     unused_resources = frozenset()
     clock_ahead = 0
+    shared = None
     account = Account("me", "/home/me", "/home/me")
 
     def __init__(self, jobs, refusal):
@@ -103,8 +104,8 @@ class FixedCluster:
     async def stat(self, path):
         return FileEntry(path, FileKind.FILE, len(LOG), NOW)
 
-    async def writer(self):
-        return self
+    async def inspect(self, question):
+        return await question(self)
 
     async def real_path(self, path):
         return path

@@ -65,7 +65,8 @@ async def test_a_connection_that_was_begun_ahead_is_closed_if_no_login_takes_it(
         await failure_of(rig.host("alpha", listener.getsockname()[1]), UnusableAsyncssh)
     with accepted[0] as ours:
         ours.settimeout(10)
-        assert (ours.recv(100), ours.recv(1)) == (b"SSH-2.0-slurmtui\r\n", b"")
+        # It may be closed before its greeting has been sent.
+        assert ours.makefile("rb").read() in (b"SSH-2.0-slurmtui\r\n", b"")
 
 
 async def test_an_unknown_name_is_explained(rig: Rig, monkeypatch: pytest.MonkeyPatch) -> None:
