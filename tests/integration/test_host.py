@@ -1,6 +1,7 @@
 """Commands on kept shells, over real sshd and on this machine."""
 
 import asyncio
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +31,20 @@ async def test_bytes_status_and_both_outputs_come_back_exactly(host):
 async def test_a_command_cannot_swallow_or_change_the_next(host):
     assert (await host.run(Command(("cat",), cwd="/", env={"LEFT": "over"}))).stdout == b""
     assert (await host.run(Command(script("look", 'echo "$PWD ${LEFT-clean}"')))).output.endswith("clean\n")
+
+
+async def test_a_prefetched_reply_is_used_once_and_only_by_the_next_command(host):
+    counter = (await host.run(Command(("mktemp",)))).output.strip()
+    count = Command(script("count", 'echo >>"$1"; wc -l <"$1"', counter))
+    host.prefetch(count)
+    assert (await host.run(Command(("echo", "first")))).output == "first\n"
+    await eventually(lambda: Path(counter).stat().st_size)
+    assert [int((await host.run(count)).stdout) for _ in range(2)] == [1, 2]
+    host.prefetch(count)
+    for word in ("one", "two"):
+        assert (await host.run(Command(("echo", word)))).output == f"{word}\n"
+    assert int((await host.run(count)).stdout) == 4
+    Path(counter).unlink()
 
 
 async def test_many_at_once_each_get_their_own_reply(host):

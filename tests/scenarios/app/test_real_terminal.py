@@ -1,9 +1,11 @@
 """What only a real terminal shows."""
 
 import re
+from functools import partial
 
 import pytest
 
+from tests.sandbox import wait_until
 from tests.support.terminal import Terminal
 from tests.support.twins import NAME, start_twins
 
@@ -94,3 +96,24 @@ def test_nothing_of_the_app_stays_above_a_shell_or_after_it(offline_laptop, tmp_
                 assert "earlier output" in terminal.tmux("capture-pane", "-p", "-S-")
     finally:
         laptop.run("cancel", job, "--yes")
+
+
+@pytest.mark.long
+def test_moving_and_scrolling_paint_each_row_in_its_place(sandbox, laptop):
+    for number in range(16):
+        sandbox.sbatch("alpha", "true", "--hold", f"--job-name=held-{number:02}")
+
+    def rows():
+        return re.findall(r"^(.) .*?  held-(\d\d) ", terminal.screen, re.MULTILINE)
+
+    def shows_cursor_on(number):
+        shown = rows()
+        top = int(shown[0][1])
+        return shown == [("▌" if n == number else " ", f"{n:02}") for n in range(top, top - len(shown), -1)]
+
+    with Terminal(laptop.argv("-c", "alpha")) as terminal:
+        terminal.see("16 pending", "held-15")
+        for key, number in (("j", 14), ("j", 13), ("G", 0), ("k", 1), ("g", 15)):
+            terminal.press(key)
+            wait_until(partial(shows_cursor_on, number), what=f"the cursor on {number}")
+            assert 5 < len(rows()) < 16 and "Log  Info" in terminal.screen
