@@ -10,7 +10,7 @@ from slurmtui.errors import ActionFailed, ConnectionLost
 from slurmtui.remote.command import Command
 from slurmtui.remote.files.shell_writer import ShellWriter
 from slurmtui.remote.files.writing import CUT_SHORT
-from slurmtui.remote.shell import Feed
+from slurmtui.remote.shell import Feed, discard
 from slurmtui.remote.shell_pool import MOST_STREAMS, Lane
 from slurmtui.services.transfers import upload
 from tests.support.driver import eventually
@@ -175,20 +175,24 @@ async def test_a_cut_link_leaves_a_beginning_of_the_file_to_resume(sandbox, lapt
 
 
 @on("put: shell")
-async def test_nothing_more_is_queued_while_the_network_takes_no_more(route, at_once):
-    for number in range(12):
-        route.write(str(number), bytes(1 << 20))
-    writable, transfer = route.cluster.host._transport._connection.patched.writable, route.transfer()
+async def test_nothing_more_is_queued_while_the_network_takes_no_more(route):
+    host, taken = route.cluster.host, []
+    writable = host._transport._connection.patched.writable
+
+    async def pieces():
+        for _ in range(3):
+            taken.append(b"x")
+            yield b"x"
+
     # Only the flag, so that commands still pass, as they do on a link that is merely slow.
-    writable.set = lambda: None
-    running = asyncio.create_task(in_mid_copy(transfer, writable.clear, 0).run())
-    await eventually(lambda: len(at_once) == MOST_STREAMS)
+    writable.clear()
+    feeding = asyncio.create_task(host.stream(Command(("cat",)), discard, Lane.WRITE, Feed(3, pieces())))
+    await eventually(lambda: taken)
     for _ in range(5):
-        await route.cluster.host.run(Command(("true",)), Lane.POLL)
-    assert transfer.report.copied_bytes == 0
-    del writable.set
+        await host.run(Command(("true",)), Lane.POLL)
+    assert len(taken) == 1
     writable.set()
-    assert (await running).complete
+    assert ((await feeding).status, len(taken)) == (0, 3)
 
 
 @on("put: shell")
