@@ -36,16 +36,18 @@ def test_ends_stay_as_the_controller_told_them(sandbox, laptop, forget, first):
     # Accounting says CANCELLED at once. The controller learns the signal only when the script has ended.
     sandbox.wait_for("alpha", killed, "CANCELLED")
     ids = [*codes, killed, waiting]
-    for job_id in ids:
-        sandbox.wait_accounted("alpha", job_id, "FAILED", "CANCELLED")
 
     def ask(command):
         jobs = laptop.json("jobs") if command == "jobs" else [laptop.json("info", each) for each in ids]
         return {job["id"]: told(job) for job in jobs if job["id"] in ids}
 
+    # Before the wait for accounting, during which the controller may forget them.
     before = ask(first)
     assert {each: before[each]["exit_code"] for each in codes} == codes
     assert (before[killed]["signal"], before[waiting]["gpus"]) == (15, 2)
+    for job_id in ids:
+        sandbox.wait_accounted("alpha", job_id, "FAILED", "CANCELLED")
+    assert ask(first) == before
     forget()
     for command in ("info", "jobs"):
         after = ask(command)
