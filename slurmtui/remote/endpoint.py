@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-_READ_SIZE = 1 << 18
+_READ_SIZE = 1 << 20
 
 
 class Endpoint:

@@ -135,6 +135,9 @@ class MasterChannel:
 
 def _pair() -> tuple[int, int]:
     ours, theirs = socket.socketpair()
+    # The usual size, 8 KB on a Mac, would wake both processes for every piece of a download.
+    with suppress(OSError):
+        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
     return ours.detach(), theirs.detach()
 
 
