@@ -34,6 +34,20 @@ class Race:
         self.queued_job = stage.sandbox.sbatch("alpha", "true", "--begin=now+1day", cwd=self._workdir)
         stage.sandbox.wait_forgotten("alpha", self.finished_job)
         self.peak_megabytes = 0
+        self._shared = {}
+
+    @contextmanager
+    def logged_in(self, alias):
+        """Meanwhile slurmtui uses the login of `slurmtui login`."""
+        home = self._stage.new_folder()
+        program, variables = self._slurmtui(alias, home), environment(home)
+        subprocess.run([*program, "login"], env=variables, check=True, capture_output=True)
+        self._shared = {"SLURMTUI_SOCKET_DIR": variables["SLURMTUI_SOCKET_DIR"]}
+        try:
+            yield
+        finally:
+            self._shared = {}
+            subprocess.run([*program, "logout"], env=variables, check=True, capture_output=True)
 
     @contextmanager
     def source(self, name):
@@ -64,7 +78,7 @@ class Race:
         os.sync()
         try:
             began = time.perf_counter()
-            variables = environment(home)
+            variables = environment(home) | self._shared
             pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
             with subprocess.Popen(argv, env=variables, **pipes) as process, PeakMemory(process.pid) as peak:
                 said = process.communicate()[0].decode(errors="replace")
@@ -110,10 +124,10 @@ def _figure(measure, times, at_most_times):
     return Figure(measure, ours, "s", peer, times[peer], at_most_times=at_most_times)
 
 
-def _small_files(race, count, rounds, limit):
+def _small_files(race, count, rounds, limit, login=""):
     with race.source("small") as folder:
         _write_small_files(folder, count)
-        what = f"{count:,} files of 4 KB, {RTT_MS} ms"
+        what = f"{count:,} files of 4 KB, {RTT_MS} ms{login}"
         yield _figure(
             f"Upload {what}", race.seconds(folder, "far", "rsync", upload=True, rounds=rounds), limit
         )
@@ -134,6 +148,8 @@ def measure(stage):
             yield _figure(f"Download 512 MB, {RTT_MS} ms round trip", times, 0.5)
             times = race.seconds(folder, "far", "rsync", upload=True)
             yield _figure(f"Upload 512 MB, {RTT_MS} ms round trip", times, 0.5)
+        with race.logged_in("far"):
+            yield from _small_files(race, 2000, 3 * stage.loads, 0.9, ", shared login")
         # These lie close to their limits, and a round is short.
         yield from _small_files(race, 2000, 3 * stage.loads, 1)
         yield from _small_files(race, 20_000, stage.loads, 1.25)
